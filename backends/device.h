@@ -1,0 +1,114 @@
+// What the daemon needs of a device. A device knows memory and plans, not ops.
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/plan.h"
+#include "core/target.h"
+
+namespace tensord::backends {
+
+struct DeviceInfo {
+  std::string name;     // "cuda:0".
+  std::string backend;  // "cuda".
+  std::string model;    // As the hardware reports it.
+  int64_t memory_limit_bytes = 0;
+  int32_t compute_units = 0;
+  std::vector<ElementType> element_types;
+};
+
+// A block of device memory. It may be destroyed, on any thread, as soon as the last work that uses
+// it has been issued: the device keeps its next owner behind that work. Must not outlive the
+// device.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+  virtual int64_t size() const = 0;
+  // The bytes, if the host can address them; else null.
+  virtual std::byte* host_data() const = 0;
+};
+
+// A point in a device's work. Thread-safe.
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual bool IsDone() = 0;
+  // Blocks until the device has passed the point. An error means that the device has failed.
+  virtual absl::Status Wait() = 0;
+};
+
+// One run of a program. Destroying it before it is finished cancels the rest.
+class Execution {
+ public:
+  virtual ~Execution() = default;
+  // Issues work until all is issued (true) or the turn has run out (false), making some progress
+  // in any case. On a GPU the work may still be running on return, but Advance waits rather than
+  // let more than a few turns of it queue up. Other executions may advance between two calls.
+  virtual absl::StatusOr<bool> Advance(std::chrono::steady_clock::time_point end_of_turn) = 0;
+};
+
+// Loaded code, constants and library plans. May be destroyed on any thread once it has no
+// Execution.
+class Program {
+ public:
+  virtual ~Program() = default;
+  // The plan's arena and the libraries' workspaces.
+  virtual int64_t scratch_bytes() const = 0;
+};
+
+struct Loaded {
+  std::unique_ptr<Program> program;    // Null if any call was refused.
+  std::vector<int32_t> refused_calls;  // Compile again with these as generated code.
+};
+
+// The caller has checked the sizes, and keeps the memory alive until the Execution is destroyed.
+// Where the plan has an alias, the argument and the result may be the same Memory (a donation); if
+// they are not, the device copies the argument first.
+struct ExecutionBuffers {
+  std::vector<Memory*> arguments;
+  std::vector<Memory*> results;
+  Memory* scratch = nullptr;
+};
+
+// Start, Execution::Advance and Copy issue work, which runs in order; one thread at a time may call
+// them, preferably always the same. Everything else is thread-safe.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  // Fails only on a device that runs nothing.
+  virtual absl::StatusOr<Target> target() const = 0;
+
+  // Contents are arbitrary; zero bytes is fine. RESOURCE_EXHAUSTED names the sizes.
+  virtual absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t bytes) = 0;
+  // Held by live Memory and Programs, without what is pooled.
+  virtual int64_t memory_used_bytes() const = 0;
+  // Gives pooled memory back to the system.
+  virtual void Trim() = 0;
+
+  // Returns once `bytes` may be reused; work issued afterwards sees them. No issued work may be
+  // using `memory`. Writes to different ranges may run at once.
+  virtual absl::Status Write(std::span<const std::byte> bytes, Memory& memory, int64_t offset) = 0;
+  // Blocks. Sees all work that was issued before the call.
+  virtual absl::Status Read(const Memory& memory, int64_t offset, std::span<std::byte> out) = 0;
+  // Both are this device's, and of one size.
+  virtual absl::Status Copy(const Memory& source, Memory& destination) = 0;
+
+  virtual absl::StatusOr<Loaded> Load(std::shared_ptr<const Plan> plan) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Execution>> Start(Program& program,
+                                                           ExecutionBuffers buffers) = 0;
+  // The point after all work issued so far; null if that is known to be done.
+  virtual absl::StatusOr<std::shared_ptr<Event>> Record() = 0;
+};
+
+}  // namespace tensord::backends

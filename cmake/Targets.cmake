@@ -1,0 +1,36 @@
+# One target per folder, made of the folder's .cc files.
+
+function(td_add_folder folder)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endfunction()
+
+# Headers that nearly every file includes.
+set(TD_COMMON_HEADERS
+    <algorithm> <chrono> <functional> <map> <memory> <mutex> <optional> <span> <string> <variant>
+    <vector> <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h>
+    <absl/status/statusor.h> <absl/strings/str_cat.h> <absl/strings/str_format.h>
+    <absl/strings/str_join.h>)
+
+# td_library(NAME [PRECOMPILE <header>...]): a static library of this folder's sources, except
+# main.cc. PRECOMPILE names the heavy headers that most of them include.
+function(td_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" PRECOMPILE)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  add_library(${name} STATIC ${sources})
+  if(arg_PRECOMPILE)
+    target_precompile_headers(${name} PRIVATE ${TD_COMMON_HEADERS} ${arg_PRECOMPILE})
+  endif()
+endfunction()
+
+# td_test(NAME LIBRARY...): one GoogleTest program of this folder's sources.
+function(td_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  target_compile_options(${name} PRIVATE -O0)  # Halves the time to compile tests.
+  target_precompile_headers(${name} PRIVATE ${TD_COMMON_HEADERS} <gmock/gmock.h> <gtest/gtest.h>)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+endfunction()

@@ -1,0 +1,26 @@
+// What all passes share.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include "compiler/compiler.h"
+#include "hlo/builder.h"
+#include "hlo/module.h"
+
+namespace tensord::compiler {
+
+// True if it changed anything.
+using PassFunction = absl::StatusOr<bool> (*)(hlo::Module& module, const Job& job);
+
+// Gives the instruction's replacement, built with `b`, or null to keep it. The instruction's
+// operands have been replaced already.
+using Rewriter = absl::FunctionRef<hlo::Op(hlo::Builder& b, hlo::Op instruction)>;
+
+// Offers each instruction to `rewriter`, operands first, in linear time. It does not visit what the
+// rewriter builds, and leaves dead instructions behind. Parameters must be kept.
+absl::StatusOr<bool> Rewrite(hlo::Module& module, hlo::Computation& computation, Rewriter rewriter);
+// The same for every computation that the entry reaches, callees first.
+absl::StatusOr<bool> Rewrite(hlo::Module& module, Rewriter rewriter);
+
+}  // namespace tensord::compiler

@@ -1,0 +1,46 @@
+#include <absl/container/flat_hash_map.h>
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "compiler/pass.h"
+#include "core/status_macros.h"
+
+namespace tensord::compiler {
+
+absl::StatusOr<bool> Rewrite(hlo::Module& module, hlo::Computation& computation,
+                             Rewriter rewriter) {
+  // Replaced instructions stay alive to the end, so that no address is used twice.
+  std::vector<std::unique_ptr<hlo::Instruction>> old = std::exchange(computation.instructions, {});
+  absl::flat_hash_map<hlo::Op, hlo::Op> replacements;
+  const auto replace = [&](hlo::Op& op) {
+    if (auto found = replacements.find(op); found != replacements.end()) op = found->second;
+  };
+  hlo::Builder b(module, computation);
+  for (std::unique_ptr<hlo::Instruction>& instruction : old) {
+    for (hlo::Op& operand : instruction->operands) replace(operand);
+    b.set_origin(instruction->origin);
+    hlo::Op replacement = rewriter(b, instruction.get());
+    TD_RETURN_IF_ERROR(b.status());
+    if (replacement == nullptr) {
+      computation.instructions.push_back(std::move(instruction));
+      continue;
+    }
+    if (replacement->name.empty()) replacement->name = instruction->name;
+    replacements[instruction.get()] = replacement;
+  }
+  replace(computation.root);
+  return !replacements.empty();
+}
+
+absl::StatusOr<bool> Rewrite(hlo::Module& module, Rewriter rewriter) {
+  bool changed = false;
+  for (hlo::Computation* computation : module.CalleesFirst()) {
+    TD_ASSIGN_OR_RETURN(const bool rewritten, Rewrite(module, *computation, rewriter));
+    changed |= rewritten;
+  }
+  return changed;
+}
+
+}  // namespace tensord::compiler

@@ -1,0 +1,182 @@
+// What an instruction carries besides its operands. Names and meanings are XLA's.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tensord/literal.h"
+#include "tensord/shape.h"
+
+namespace tensord::hlo {
+
+// The one number of parameter, get-tuple-element, iota (its dimension), concatenate (its
+// dimension) and library-call (its id).
+struct Number {
+  int64_t value = 0;
+  bool operator==(const Number&) const = default;
+};
+
+// Of broadcast, reduce, reverse and transpose. A broadcast's need not ascend, and each of its
+// operand's sizes equals the result's or is 1.
+struct Dimensions {
+  Dims dims;
+  bool operator==(const Dimensions&) const = default;
+};
+
+struct SliceBounds {
+  Dims starts;
+  Dims limits;
+  Dims strides;
+  bool operator==(const SliceBounds&) const = default;
+};
+
+// Of dynamic-slice, which like dynamic-update-slice takes one scalar index for each dimension.
+struct SliceSizes {
+  Dims sizes;
+  bool operator==(const SliceSizes&) const = default;
+};
+
+struct Padding {
+  Dims low;
+  Dims high;
+  Dims interior;
+  bool operator==(const Padding&) const = default;
+};
+
+enum class Direction : uint8_t { kEq, kNe, kLt, kLe, kGt, kGe };
+
+struct Comparison {
+  Direction direction = Direction::kEq;
+  bool total_order = false;  // Of floats: -NaN < -inf < -0 < +0 < +inf < +NaN.
+  bool operator==(const Comparison&) const = default;
+};
+
+struct WindowDimension {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t padding_low = 0;
+  int64_t padding_high = 0;
+  int64_t base_dilation = 1;    // "lhs_dilate".
+  int64_t window_dilation = 1;  // "rhs_dilate".
+  bool reversed = false;
+  bool operator==(const WindowDimension&) const = default;
+};
+
+// Of reduce-window, select-and-scatter and windows.
+struct Window {
+  std::vector<WindowDimension> dims;
+  bool operator==(const Window&) const = default;
+};
+
+// The highest that any operand asks for.
+enum class Precision : uint8_t { kDefault, kHigh, kHighest };
+
+struct DotSpec {
+  Dims lhs_batch;
+  Dims rhs_batch;
+  Dims lhs_contracting;
+  Dims rhs_contracting;
+  Precision precision = Precision::kDefault;
+  bool operator==(const DotSpec&) const = default;
+};
+
+struct ConvolutionSpec {
+  Window window;
+  int64_t input_batch = 0;
+  int64_t input_feature = 0;
+  Dims input_spatial;
+  int64_t kernel_input_feature = 0;
+  int64_t kernel_output_feature = 0;
+  Dims kernel_spatial;
+  int64_t output_batch = 0;
+  int64_t output_feature = 0;
+  Dims output_spatial;
+  int64_t feature_groups = 1;
+  int64_t batch_groups = 1;
+  Precision precision = Precision::kDefault;
+  bool operator==(const ConvolutionSpec&) const = default;
+};
+
+// Of gather and scatter, which mirror each other. Scatter's operands are inputs..., indices,
+// updates....
+struct Indexing {
+  Dims window_dims;            // offset_dims, or update_window_dims.
+  Dims collapsed_dims;         // collapsed_slice_dims, or inserted_window_dims.
+  Dims index_map;              // start_index_map, or scatter_dims_to_operand_dims.
+  Dims operand_batching_dims;  // Or input_batching_dims.
+  Dims indices_batching_dims;
+  int64_t index_vector_dim = 0;
+  Dims slice_sizes;  // Gather only.
+  bool indices_are_sorted = false;
+  bool unique_indices = false;
+  bool operator==(const Indexing&) const = default;
+};
+
+struct SortSpec {
+  int64_t dimension = 0;
+  bool stable = false;
+  bool operator==(const SortSpec&) const = default;
+};
+
+struct TopKSpec {
+  int64_t k = 0;
+  bool largest = true;
+  bool operator==(const TopKSpec&) const = default;
+};
+
+struct ReducedPrecision {
+  int64_t exponent_bits = 0;
+  int64_t mantissa_bits = 0;
+  bool operator==(const ReducedPrecision&) const = default;
+};
+
+struct FftSpec {
+  enum class Kind : uint8_t { kFft, kIfft, kRfft, kIrfft };
+  Kind kind = Kind::kFft;
+  Dims lengths;
+  bool operator==(const FftSpec&) const = default;
+};
+
+// Of triangular-solve; cholesky uses only `lower`.
+struct TriangularSpec {
+  enum class Transpose : uint8_t { kNone, kTranspose, kAdjoint };
+  bool lower = false;
+  bool left_side = false;
+  bool unit_diagonal = false;
+  Transpose transpose = Transpose::kNone;
+  bool operator==(const TriangularSpec&) const = default;
+};
+
+struct BatchNormSpec {
+  float epsilon = 0;
+  int64_t feature_index = 0;
+  bool operator==(const BatchNormSpec&) const = default;
+};
+
+enum class RngDistribution : uint8_t { kUniform, kNormal };
+enum class RngAlgorithm : uint8_t { kDefault, kThreeFry, kPhilox };
+
+// Readers refuse a collective that has more than one participant.
+struct CollectiveSpec {
+  std::optional<int64_t> dimension;  // Of all-gather, reduce-scatter and an array's all-to-all.
+  bool receives = true;  // False for a collective-permute with no pairs, which gives zeros.
+  bool operator==(const CollectiveSpec&) const = default;
+};
+
+struct CustomCallSpec {
+  std::string target;
+  std::string backend_config;
+  bool operator==(const CustomCallSpec&) const = default;
+};
+
+// A constant's Literal is always row-major, whatever the layout of the instruction's shape.
+using Attributes =
+    std::variant<std::monostate, Number, Dimensions, Literal, SliceBounds, SliceSizes, Padding,
+                 Comparison, Window, DotSpec, ConvolutionSpec, Indexing, SortSpec, TopKSpec,
+                 ReducedPrecision, FftSpec, TriangularSpec, BatchNormSpec, RngDistribution,
+                 RngAlgorithm, CollectiveSpec, CustomCallSpec>;
+
+}  // namespace tensord::hlo

@@ -1,0 +1,16 @@
+// Translates a StableHLO portable artifact (MLIR bytecode) to HLO.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <string_view>
+
+#include "core/limits.h"
+#include "hlo/module.h"
+
+namespace tensord::hlo {
+
+// Safe on any bytes. The caller verifies the module.
+absl::StatusOr<Module> ReadStableHlo(std::string_view bytes, const ProgramLimits& limits);
+
+}  // namespace tensord::hlo
