@@ -1,7 +1,8 @@
 # One target per folder, made of the folder's .cc files.
 
 function(td_add_folder folder)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+  file(GLOB lists CONFIGURE_DEPENDS ${folder}/CMakeLists.txt)
+  if(lists)
     add_subdirectory(${folder})
   endif()
 endfunction()
