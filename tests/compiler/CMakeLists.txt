@@ -1,0 +1,2 @@
+td_add_folder(expanders)
+td_add_folder(random)
