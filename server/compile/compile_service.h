@@ -35,7 +35,8 @@ struct Compiled {
 // Thread-safe.
 class CompileService {
  public:
-  static absl::StatusOr<std::unique_ptr<CompileService>> Create(CompileServiceOptions options);
+  static absl::StatusOr<std::unique_ptr<CompileService>> Create(
+      const CompileServiceOptions& options);
   virtual ~CompileService() = default;
 
   // Blocks. Equal jobs at once compile once, and the child is killed when the last of their callers
@@ -45,7 +46,7 @@ class CompileService {
 
 inline constexpr char kCompileWorkerFlag[] = "--compile-worker";
 
-// The child's main function.
+// The child's main function. It is in td_compile_worker, which alone links the compiler.
 int RunCompileWorker();
 
 }  // namespace tensord::server

@@ -1,0 +1,9 @@
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+
+td_library(td_compile_service)
+target_link_libraries(td_compile_service PUBLIC td_core PRIVATE OpenSSL::Crypto spdlog::spdlog)
+target_link_options(td_compile_service INTERFACE LINKER:--build-id)  # Keys the disk cache.
+
+if(TARGET td_compiler)
+  td_add_folder(worker)
+endif()

@@ -1,0 +1,139 @@
+#include "server/compile/compile_service.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "core/plan_codec.h"
+#include "core/status_macros.h"
+#include "server/compile/digest.h"
+#include "server/compile/disk_cache.h"
+#include "server/compile/plan_cache.h"
+#include "server/compile/worker_pool.h"
+
+namespace tensord::server {
+namespace {
+
+struct KeyedJob {
+  compiler::Job job;  // Without its program.
+  std::string program;
+  bool use_cache;
+  std::string key;
+};
+
+KeyedJob WithKey(compiler::Job job) {
+  std::string program = std::exchange(job.program, {});
+  // The plan depends on neither of these.
+  const bool use_cache = std::exchange(job.options.use_cache, true);
+  job.threads = 1;
+  std::string key = Digest({EncodeJob(job), program});
+  return {std::move(job), std::move(program), use_cache, std::move(key)};
+}
+
+// A compilation that several callers wait for. It has its own thread, so that any of them can
+// leave, and is stopped when the last one lets go of it.
+class SharedCompilation {
+ public:
+  explicit SharedCompilation(std::function<absl::StatusOr<Compiled>(std::stop_token)> compile)
+      : thread_([this, compile = std::move(compile)](std::stop_token stop) {
+          absl::StatusOr<Compiled> result = compile(stop);
+          const std::lock_guard lock(mutex_);
+          result_ = std::move(result);
+          ended_.notify_all();
+        }) {}
+
+  absl::StatusOr<Compiled> Await(std::stop_token stop) {
+    std::unique_lock lock(mutex_);
+    if (ended_.wait(lock, stop, [this] { return result_.has_value(); })) return *result_;
+    return absl::CancelledError("the compilation was cancelled");
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable_any ended_;
+  std::optional<absl::StatusOr<Compiled>> result_;
+  std::jthread thread_;  // Last, so that it is joined first.
+};
+
+class CachingCompileService final : public CompileService {
+ public:
+  explicit CachingCompileService(const CompileServiceOptions& options)
+      : workers_(options), memory_cache_(options.memory_cache_bytes) {
+    // Without a build id, another build's plans could not be told from ours.
+    if (std::string build_id = BuildId(); !options.cache_dir.empty() && !build_id.empty()) {
+      disk_cache_.emplace(options.cache_dir, options.disk_cache_bytes, std::move(build_id));
+    }
+  }
+
+  absl::Status WarmUp() {
+    Digest({});  // OpenSSL takes milliseconds to set itself up.
+    return workers_.KeepOneWarm();
+  }
+
+  absl::StatusOr<Compiled> Compile(compiler::Job job, std::stop_token stop) override {
+    KeyedJob keyed = WithKey(std::move(job));
+    if (!keyed.use_cache) {
+      TD_ASSIGN_OR_RETURN(const std::string bytes,
+                          workers_.Compile(keyed.job, keyed.program, stop));
+      return ToCompiled(keyed.key, bytes, /*from_cache=*/false);
+    }
+    return CompileOnce(std::move(keyed), stop);
+  }
+
+ private:
+  static absl::StatusOr<Compiled> ToCompiled(const std::string& key, std::string_view encoded_plan,
+                                             bool from_cache) {
+    TD_ASSIGN_OR_RETURN(Plan plan, DecodePlan(encoded_plan));
+    return Compiled{std::make_shared<const Plan>(std::move(plan)), key, from_cache};
+  }
+
+  absl::StatusOr<Compiled> CompileOnce(KeyedJob keyed, std::stop_token stop) {
+    std::unique_lock lock(mutex_);
+    if (auto plan = memory_cache_.Find(keyed.key)) return Compiled{plan, keyed.key, true};
+    absl::erase_if(running_, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<SharedCompilation>& entry = running_[keyed.key];
+    std::shared_ptr<SharedCompilation> compilation = entry.lock();
+    if (!compilation) {
+      entry = compilation = std::make_shared<SharedCompilation>(
+          [this, keyed = std::move(keyed)](std::stop_token all_left) {
+            return FillCaches(keyed, all_left);
+          });
+    }
+    lock.unlock();
+    return compilation->Await(stop);
+  }
+
+  absl::StatusOr<Compiled> FillCaches(const KeyedJob& keyed, std::stop_token stop) {
+    std::optional<std::string> bytes = disk_cache_ ? disk_cache_->Find(keyed.key) : std::nullopt;
+    const bool from_disk = bytes.has_value();
+    if (!from_disk) {
+      TD_ASSIGN_OR_RETURN(bytes, workers_.Compile(keyed.job, keyed.program, stop));
+    }
+    TD_ASSIGN_OR_RETURN(Compiled compiled, ToCompiled(keyed.key, *bytes, from_disk));
+    memory_cache_.Insert(keyed.key, compiled.plan, std::ssize(*bytes));
+    if (disk_cache_ && !from_disk) disk_cache_->Insert(keyed.key, *bytes);
+    return compiled;
+  }
+
+  WorkerPool workers_;
+  PlanCache memory_cache_;
+  std::optional<DiskCache> disk_cache_;
+  std::mutex mutex_;
+  absl::flat_hash_map<std::string, std::weak_ptr<SharedCompilation>> running_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<CompileService>> CompileService::Create(
+    const CompileServiceOptions& options) {
+  auto service = std::make_unique<CachingCompileService>(options);
+  TD_RETURN_IF_ERROR(service->WarmUp());
+  return service;
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,40 @@
+// The most recently used plans, in memory.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "core/plan.h"
+
+namespace tensord::server {
+
+// Thread-safe.
+class PlanCache {
+ public:
+  explicit PlanCache(int64_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}
+
+  // Null if absent.
+  std::shared_ptr<const Plan> Find(const std::string& key);
+  // A plan larger than the whole cache is not kept.
+  void Insert(const std::string& key, std::shared_ptr<const Plan> plan, int64_t bytes);
+
+ private:
+  struct Entry {
+    std::string key;
+    std::shared_ptr<const Plan> plan;
+    int64_t bytes;
+  };
+
+  const int64_t capacity_bytes_;
+  std::mutex mutex_;
+  int64_t used_bytes_ = 0;
+  std::list<Entry> entries_;  // Most recently used first.
+  absl::flat_hash_map<std::string, std::list<Entry>::iterator> by_key_;
+};
+
+}  // namespace tensord::server

@@ -1,0 +1,2 @@
+td_library(td_compile_worker)
+target_link_libraries(td_compile_worker PUBLIC td_compile_service PRIVATE td_compiler)

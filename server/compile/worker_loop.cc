@@ -1,0 +1,104 @@
+#include "server/compile/worker_loop.h"
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <fstream>
+#include <new>
+#include <thread>
+
+#include "core/plan_codec.h"
+#include "core/status_macros.h"
+#include "server/compile/channel.h"
+#include "server/compile/process_memory.h"
+#include "server/compile/worker_protocol.h"
+
+namespace tensord::server {
+namespace {
+
+// The compiler recurses along chains of instructions. Untouched stack costs no memory.
+constexpr int64_t kCompileStackBytes = int64_t{512} << 20;
+constexpr int64_t kHelperStackBytes = int64_t{64} << 20;
+
+void SetStackSizeOfNewThreads(size_t bytes) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, bytes);
+  pthread_setattr_default_np(&attributes);
+  pthread_attr_destroy(&attributes);
+}
+
+void SetResourceLimit(int resource, rlim_t value) {
+  const rlimit limit{value, value};
+  setrlimit(resource, &limit);  // Fails only if the limit is already lower.
+}
+
+void CapMemory(const WorkerSettings& settings) {
+  SetResourceLimit(RLIMIT_DATA, MemoryOfProcess(getpid()).data_bytes + settings.max_memory_bytes +
+                                    settings.max_threads * kHelperStackBytes);
+  std::set_new_handler([] {
+    std::fputs(kOutOfMemoryNotice, stderr);
+    _exit(EXIT_FAILURE);
+  });
+  std::ofstream("/proc/self/oom_score_adj") << 1000;  // A host short of memory spares the daemon.
+}
+
+// Returning freed pages to the system makes the next job fault them all in again.
+void KeepFreedMemory() {
+  mallopt(M_TOP_PAD, 16 << 20);
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+}
+
+absl::Status ServeOneJob(Channel& channel, const WorkerFunctions& functions) {
+  TD_ASSIGN_OR_RETURN(const std::string encoded_job, channel.Receive());
+  TD_ASSIGN_OR_RETURN(compiler::Job job, DecodeJob(encoded_job));
+  TD_ASSIGN_OR_RETURN(job.program, channel.Receive());
+  const absl::StatusOr<Plan> plan = functions.compile(job);
+  TD_RETURN_IF_ERROR(channel.Send(EncodeJobStatus(plan.status())));
+  return plan.ok() ? channel.Send(EncodePlan(*plan)) : absl::OkStatus();
+}
+
+void ServeAllJobs(Channel& channel, const WorkerSettings& settings,
+                  const WorkerFunctions& functions) {
+  SetStackSizeOfNewThreads(kHelperStackBytes);
+  for (const Target& target : settings.warm_targets) functions.warm_up(target);
+  CapMemory(settings);
+  while (ServeOneJob(channel, functions).ok()) {
+  }
+  channel.HangUp();
+}
+
+absl::StatusOr<WorkerSettings> ReceiveSettings(Channel& channel) {
+  TD_ASSIGN_OR_RETURN(const std::string bytes, channel.Receive());
+  return DecodeWorkerSettings(bytes);
+}
+
+}  // namespace
+
+int ServeCompileJobs(const WorkerFunctions& functions) {
+  Channel channel{FileDescriptor(kWorkerSocket)};
+  const absl::StatusOr<WorkerSettings> settings = ReceiveSettings(channel);
+  if (!settings.ok()) {
+    std::fputs("a compile worker can only be started by the daemon\n", stderr);
+    return 2;
+  }
+  fcntl(kWorkerSocket, F_SETFD, FD_CLOEXEC);
+  prctl(PR_SET_NAME, "tensord-compile");
+  SetResourceLimit(RLIMIT_CORE, 0);
+  KeepFreedMemory();
+  SetStackSizeOfNewThreads(kCompileStackBytes);
+  std::thread([&] { ServeAllJobs(channel, *settings, functions); }).detach();
+  // PR_SET_PDEATHSIG would not do: it fires when the daemon's thread that spawned us ends.
+  channel.AwaitHangUp();
+  kill(-getpid(), SIGKILL);  // Our process group, which includes a running linker.
+  _exit(EXIT_SUCCESS);
+}
+
+}  // namespace tensord::server

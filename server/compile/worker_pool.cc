@@ -1,0 +1,77 @@
+#include "server/compile/worker_pool.h"
+
+#include <sched.h>
+
+#include <algorithm>
+
+#include "core/status_macros.h"
+
+namespace tensord::server {
+namespace {
+
+// A worker that holds more than this after a job is replaced, to give the memory back.
+constexpr int64_t kMaxIdleWorkerBytes = int64_t{384} << 20;
+// Even on a small machine, a few slow compilations must not hold up all the others.
+constexpr int32_t kMinDefaultWorkers = 4;
+constexpr int32_t kMaxCompileCores = 32;
+
+int32_t CompileCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return kMaxCompileCores;
+  return std::min(CPU_COUNT(&cores), kMaxCompileCores);
+}
+
+}  // namespace
+
+WorkerPool::WorkerPool(const CompileServiceOptions& options)
+    : worker_program_(options.worker_program),
+      settings_{.warm_targets = options.warm_targets,
+                .max_memory_bytes = options.max_compile_memory_bytes,
+                .max_threads = CompileCores()},
+      time_limit_(options.max_compile_time),
+      max_workers_(options.max_workers > 0 ? options.max_workers
+                                           : std::max(settings_.max_threads, kMinDefaultWorkers)) {}
+
+absl::Status WorkerPool::KeepOneWarm() {
+  const std::lock_guard lock(mutex_);
+  if (!idle_.empty()) return absl::OkStatus();
+  TD_ASSIGN_OR_RETURN(auto worker, WorkerProcess::Start(worker_program_, settings_));
+  idle_.push_back(std::move(worker));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> WorkerPool::Compile(compiler::Job job, std::string_view program,
+                                                std::stop_token stop) {
+  std::unique_lock lock(mutex_);
+  job_ended_.wait(lock, stop, [this] { return running_jobs_ < max_workers_; });
+  if (stop.stop_requested()) return absl::CancelledError("the compilation was cancelled");
+  TD_ASSIGN_OR_RETURN(std::unique_ptr<WorkerProcess> worker, TakeWorker());
+  job.threads = std::max(1, settings_.max_threads / ++running_jobs_);
+  lock.unlock();
+
+  absl::StatusOr<std::string> plan = worker->Compile(job, program, time_limit_, stop);
+  ReturnWorker(std::move(worker));
+  return plan;
+}
+
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerPool::TakeWorker() {
+  while (!idle_.empty()) {
+    std::unique_ptr<WorkerProcess> worker = std::move(idle_.back());
+    idle_.pop_back();
+    if (worker->IsAlive()) return worker;
+  }
+  return WorkerProcess::Start(worker_program_, settings_);
+}
+
+void WorkerPool::ReturnWorker(std::unique_ptr<WorkerProcess> worker) {
+  if (!worker->IsAlive() || worker->ResidentBytes() > kMaxIdleWorkerBytes) {
+    worker.reset();
+    KeepOneWarm().IgnoreError();  // The next job tries again, and reports the error.
+  }
+  const std::lock_guard lock(mutex_);
+  if (worker) idle_.push_back(std::move(worker));
+  --running_jobs_;
+  job_ended_.notify_all();
+}
+
+}  // namespace tensord::server
