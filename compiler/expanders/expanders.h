@@ -8,7 +8,8 @@ namespace tensord::compiler {
 
 // Removes batch-norm-*, cholesky, triangular-solve, fft, rng, rng-bit-generator, map,
 // select-and-scatter, topk, the collectives, replica-id and partition-id. Also any reduce,
-// reduce-window, scatter or sort whose computation is not just elementwise ops on scalars.
+// reduce-window or scatter whose computation is not just elementwise ops (same-width
+// bitcast-convert included) on scalars.
 absl::StatusOr<bool> ExpandRareOps(hlo::Module& module, const Job& job);
 
 // Makes cumulative reductions (a reduce-window over a whole axis) linear in that axis.

@@ -1,0 +1,82 @@
+#include "compiler/expanders/rare_ops.h"
+
+#include "compiler/expanders/apply.h"
+#include "compiler/expanders/arrays.h"
+#include "compiler/expanders/expanders.h"
+#include "core/status_macros.h"
+
+namespace tensord::compiler {
+namespace expanders {
+namespace {
+
+using Expansion = Op (*)(Builder& b, Op instruction);
+
+// With one participant, all that is received is what was sent.
+Op ExpandCollective(Builder& b, Op collective) {
+  if (collective->operands.empty()) return b.Tuple({});
+  Exprs results = Wrap(b, collective->operands);
+  for (Expr& result : results) {
+    if (!collective->get<hlo::CollectiveSpec>().receives) result = FullLike(result, 0);
+  }
+  return ShapedLike(collective, results);
+}
+
+Op ExpandDeviceId(Builder& b, Op id) { return b.IntegerSplat(id->type(), 0); }
+
+Op ExpandMap(Builder& b, Op map) { return Apply(*map->called[0], Wrap(b, map->operands))[0].op; }
+
+constexpr std::pair<Opcode, Expansion> kRareOps[] = {
+    {Opcode::kBatchNormGrad, ExpandBatchNormGrad},
+    {Opcode::kBatchNormInference, ExpandBatchNormInference},
+    {Opcode::kBatchNormTraining, ExpandBatchNormTraining},
+    {Opcode::kCholesky, ExpandCholesky},
+    {Opcode::kFft, ExpandFft},
+    {Opcode::kMap, ExpandMap},
+    {Opcode::kPartitionId, ExpandDeviceId},
+    {Opcode::kReplicaId, ExpandDeviceId},
+    {Opcode::kRngBitGenerator, ExpandRngBitGenerator},
+    {Opcode::kSelectAndScatter, ExpandSelectAndScatter},
+    {Opcode::kTopK, ExpandTopK},
+    {Opcode::kTriangularSolve, ExpandTriangularSolve},
+};
+
+constexpr std::pair<Opcode, Expansion> kCombiningOps[] = {
+    {Opcode::kReduce, ReduceInLoops},
+    {Opcode::kReduceWindow, ReduceWindowInLoops},
+    {Opcode::kScatter, ScatterInLoops},
+};
+
+Op ExpandRareOp(Builder& b, Op op) {
+  // Front ends leave these in combiners, which would then run in loops.
+  if (Has(op->opcode, hlo::kReindexes) && op->rank() == 0 && op->operand(0)->rank() == 0) {
+    return op->operand(0);
+  }
+  if (Has(op->opcode, hlo::kCollective)) return ExpandCollective(b, op);
+  for (const auto& [opcode, expand] : kRareOps) {
+    if (op->opcode == opcode && CheckExpandable(b, op)) return expand(b, op);
+  }
+  return nullptr;
+}
+
+Op ExpandGeneralCombiner(Builder& b, Op op) {
+  for (const auto& [opcode, expand] : kCombiningOps) {
+    if (op->opcode == opcode && !IsElementwise(*op->called[0]) && CheckExpandable(b, op)) {
+      return expand(b, op);
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+}  // namespace expanders
+
+absl::StatusOr<bool> ExpandRareOps(hlo::Module& module, const Job& /*job*/) {
+  // Each step makes work for the next: select-and-scatter becomes a reduce-window and a scatter,
+  // and a combiner that draws random numbers becomes a loop that does.
+  TD_ASSIGN_OR_RETURN(const bool rare, Rewrite(module, expanders::ExpandRareOp));
+  TD_ASSIGN_OR_RETURN(const bool general, Rewrite(module, expanders::ExpandGeneralCombiner));
+  TD_ASSIGN_OR_RETURN(const bool random, expanders::ExpandRngs(module));
+  return rare || general || random;
+}
+
+}  // namespace tensord::compiler

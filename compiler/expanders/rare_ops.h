@@ -1,0 +1,29 @@
+// The expansions behind ExpandRareOps. Each builds the replacement of one instruction, whose
+// operands and results have passed CheckExpandable.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include "compiler/expanders/expr.h"
+
+namespace tensord::compiler::expanders {
+
+Op ExpandBatchNormInference(Builder& b, Op norm);
+Op ExpandBatchNormTraining(Builder& b, Op norm);
+Op ExpandBatchNormGrad(Builder& b, Op norm);
+Op ExpandCholesky(Builder& b, Op cholesky);
+Op ExpandTriangularSolve(Builder& b, Op solve);
+Op ExpandFft(Builder& b, Op fft);
+Op ExpandRngBitGenerator(Builder& b, Op generator);
+Op ExpandSelectAndScatter(Builder& b, Op op);
+Op ExpandTopK(Builder& b, Op topk);
+
+// These take any computation, and run it in loops.
+Op ReduceInLoops(Builder& b, Op reduce);
+Op ReduceWindowInLoops(Builder& b, Op reduce);
+Op ScatterInLoops(Builder& b, Op scatter);
+
+// Replaces every rng. It works on the whole module, as loops have to carry a seed.
+absl::StatusOr<bool> ExpandRngs(hlo::Module& module);
+
+}  // namespace tensord::compiler::expanders

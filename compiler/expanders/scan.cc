@@ -1,0 +1,116 @@
+// A cumulative reduction arrives as a reduce-window as long as its axis, which is quadratic work.
+// This scans short blocks that way, scans the blocks' totals recursively, and combines the two.
+#include <optional>
+
+#include "compiler/expanders/apply.h"
+#include "compiler/expanders/arrays.h"
+#include "compiler/expanders/expanders.h"
+
+namespace tensord::compiler {
+namespace expanders {
+namespace {
+
+constexpr int64_t kScanBlock = 16;
+
+struct ScanAxis {
+  int64_t axis = 0;
+  bool reversed = false;
+};
+
+std::optional<ScanAxis> MatchScan(Op op) {
+  if (op->opcode != Opcode::kReduceWindow) return std::nullopt;
+  const std::vector<hlo::WindowDimension>& window = op->get<hlo::Window>().dims;
+  std::optional<ScanAxis> scan;
+  for (int64_t axis = 0; axis < std::ssize(window); ++axis) {
+    if (window[axis] == hlo::WindowDimension{}) continue;
+    const int64_t size = window[axis].size;
+    const bool forward =
+        window[axis] == hlo::WindowDimension{.size = size, .padding_low = size - 1};
+    const bool backward =
+        window[axis] == hlo::WindowDimension{.size = size, .padding_high = size - 1};
+    const int64_t length = op->operand(0)->dims()[axis];
+    if (scan || !(forward || backward) || size < length || length <= 2 * kScanBlock) {
+      return std::nullopt;
+    }
+    scan = {axis, backward};
+  }
+  return scan;
+}
+
+// Scans along axis 1 of arrays [outer, length, inner].
+class Scanner {
+ public:
+  Scanner(hlo::Computation* combiner, Exprs identities)
+      : combiner_(combiner), identities_(std::move(identities)) {}
+
+  Exprs Scan(Exprs arrays) const {
+    const int64_t outer = arrays[0].dim(0);
+    const int64_t length = arrays[0].dim(1);
+    const int64_t inner = arrays[0].dim(2);
+    if (length <= kScanBlock) return ScanDirectly(arrays);
+    const int64_t blocks = CeilDivide(length, kScanBlock);
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      arrays[i] = Reshape(Pad(arrays[i], 1, 0, blocks * kScanBlock - length, identities_[i]),
+                          {outer, blocks, kScanBlock, inner});
+    }
+    const Exprs within = ScanDirectly(arrays);
+    Exprs results = Apply(*combiner_, Joined(Carries(within), within));
+    for (Expr& result : results) result = Slice(Reshape(result, {outer, -1, inner}), 1, 0, length);
+    return results;
+  }
+
+ private:
+  // Along the last axis but one.
+  Exprs ScanDirectly(const Exprs& arrays) const {
+    Builder& b = *arrays[0].b;
+    if (!b.status().ok()) return arrays;
+    const int64_t length = arrays[0].dim(-2);
+    hlo::Window window{std::vector<hlo::WindowDimension>(arrays[0].rank())};
+    window.dims[arrays[0].rank() - 2] = {.size = length, .padding_low = length - 1};
+    const Op scanned =
+        b.Make(Opcode::kReduceWindow, Unwrap(Joined(arrays, identities_)), window, {combiner_});
+    return Results({&b, scanned}, arrays.size());
+  }
+
+  // The total of all the blocks before each element's.
+  Exprs Carries(const Exprs& within) const {
+    Exprs totals;
+    for (const Expr& block : within) {
+      totals.push_back(Slice(Unstack(block, 2, kScanBlock - 1), 1, 0, block.dim(1) - 1));
+    }
+    Exprs carries = Scan(totals);
+    for (size_t i = 0; i < carries.size(); ++i) {
+      carries[i] = Broadcast(Pad(carries[i], 1, 1, 0, identities_[i]), within[i].dims(), {0, 1, 3});
+    }
+    return carries;
+  }
+
+  hlo::Computation* combiner_;
+  Exprs identities_;
+};
+
+Op ExpandScan(Builder& b, Op op) {
+  const std::optional<ScanAxis> scan = MatchScan(op);
+  if (!scan || op->operand(0)->shape.element_count() == 0 || !CheckExpandable(b, op))
+    return nullptr;
+  const Exprs operands = Wrap(b, op->operands);
+  const auto middle = operands.begin() + std::ssize(operands) / 2;
+  const Dims& dims = operands[0].dims();
+  const int64_t inner = Shape(operands[0].type(), dims).strides()[scan->axis];
+  const auto oriented = [&](Expr x) { return scan->reversed ? Reverse(x, 1) : x; };
+
+  Exprs arrays(operands.begin(), middle);
+  for (Expr& array : arrays) array = oriented(Reshape(array, {-1, dims[scan->axis], inner}));
+  arrays = Scanner(op->called[0], Exprs(middle, operands.end())).Scan(arrays);
+  for (Expr& array : arrays) array = Reshape(oriented(array), dims);
+  return ShapedLike(op, arrays);
+}
+
+}  // namespace
+}  // namespace expanders
+
+absl::StatusOr<bool> ExpandScans(hlo::Module& module, const Job& /*job*/) {
+  return Rewrite(module, expanders::ExpandScan);
+}
+
+}  // namespace tensord::compiler

@@ -1,0 +1,103 @@
+// A sort finds the permutation of each row, then gathers every operand by it.
+#include "compiler/expanders/apply.h"
+#include "compiler/expanders/arrays.h"
+#include "compiler/expanders/comparator.h"
+#include "compiler/expanders/expanders.h"
+#include "compiler/expanders/ordering.h"
+#include "tensord/absl_status.h"
+
+namespace tensord::compiler {
+namespace expanders {
+namespace {
+
+// A comparator's arguments.
+Exprs Interleaved(const Exprs& firsts, const Exprs& seconds) {
+  Exprs arguments;
+  for (size_t i = 0; i < firsts.size(); ++i) {
+    arguments.insert(arguments.end(), {firsts[i], seconds[i]});
+  }
+  return arguments;
+}
+
+Exprs TakeEach(Exprs operands, Expr positions, int64_t axis) {
+  for (Expr& operand : operands) operand = TakeAlong(operand, positions, axis);
+  return operands;
+}
+
+Expr OrderByKeys(const hlo::Computation& comparator, const std::vector<SortKey>& keys,
+                 const Exprs& operands, int64_t axis) {
+  Exprs ordered;
+  for (const SortKey& key : keys) {
+    const Expr value = Vectorize(comparator, key.value, Interleaved(operands, operands));
+    const Expr bits = OrderedBits(value, key.total_order);
+    ordered.push_back(MoveAxis(key.descending ? ~bits : bits, axis, -1));
+  }
+  return MoveAxis(StableOrder(ordered), -1, axis);
+}
+
+// In each stage of a bitonic network, position i meets position i ^ mask. In this form the smaller
+// element always goes first, so positions past the end act as infinities and can be left out.
+std::vector<int32_t> BitonicMasks(int64_t length) {
+  std::vector<int32_t> masks;
+  for (int64_t half = 1; half < length; half *= 2) {
+    masks.push_back(static_cast<int32_t>(2 * half - 1));
+    for (int64_t step = half / 2; step > 0; step /= 2) masks.push_back(static_cast<int32_t>(step));
+  }
+  return masks;
+}
+
+Expr NetworkStage(const hlo::Computation& comparator, const Exprs& operands, int64_t axis,
+                  Expr order, Expr mask) {
+  const Expr here = Iota(*order.b, kIndexType, order.dims(), axis);
+  const Expr flipped = here ^ mask;
+  const Expr there = Select(flipped < order.dim(axis), flipped, here);
+  const Expr other = TakeAlong(order, there, axis);
+  const Exprs mine = TakeEach(operands, order, axis);
+  const Exprs theirs = TakeEach(operands, other, axis);
+  const Expr before = Apply(comparator, Interleaved(mine, theirs))[0];
+  const Expr after = Apply(comparator, Interleaved(theirs, mine))[0];
+  const Expr misplaced = after | (~before & (other < order));
+  // Both of a pair follow the first one's verdict, so that no comparator can lose an element.
+  return Select(TakeAlong(misplaced, Min(here, there), axis), other, order);
+}
+
+Expr OrderByNetwork(const hlo::Computation& comparator, const Exprs& operands, int64_t axis) {
+  Builder& b = *operands[0].b;
+  const Expr identity = Iota(b, kIndexType, operands[0].dims(), axis);
+  const std::vector<int32_t> masks = BitonicMasks(identity.dim(axis));
+  const Result<Literal> table = Literal::FromValues<int32_t>({std::ssize(masks)}, masks);
+  if (!table.ok()) {
+    b.Update(ToAbsl(table.status()));
+    return identity;
+  }
+  const auto stage = [&](Expr trip, const Exprs& order, const Exprs& arrays) -> Exprs {
+    const Expr mask = DynamicSlice({trip.b, trip.b->Constant(*table)}, 0, trip, 1);
+    return {NetworkStage(comparator, arrays, axis, order[0], Reshape(mask, {}))};
+  };
+  return Loop(std::ssize(masks), {identity}, operands, stage)[0];
+}
+
+Op ExpandSort(Builder& b, Op sort) {
+  if (sort->opcode != Opcode::kSort || !CheckExpandable(b, sort)) return nullptr;
+  Exprs operands = Wrap(b, sort->operands);
+  const int64_t axis = sort->get<hlo::SortSpec>().dimension;
+  const int64_t length = operands[0].dim(axis);
+  if (operands[0].count() > 0 && length > 1) {
+    if (!CheckIndexable(b, sort, length)) return nullptr;
+    const hlo::Computation& comparator = *sort->called[0];
+    const std::vector<SortKey> keys = MatchSortKeys(comparator);
+    const Expr order = keys.empty() ? OrderByNetwork(comparator, operands, axis)
+                                    : OrderByKeys(comparator, keys, operands, axis);
+    operands = TakeEach(operands, order, axis);
+  }
+  return ShapedLike(sort, operands);
+}
+
+}  // namespace
+}  // namespace expanders
+
+absl::StatusOr<bool> ExpandSorts(hlo::Module& module, const Job& /*job*/) {
+  return Rewrite(module, expanders::ExpandSort);
+}
+
+}  // namespace tensord::compiler
