@@ -46,8 +46,13 @@ Complex Multiply(Complex z, Complex w) {
   return {z.re * w.re - z.im * w.im, z.re * w.im + z.im * w.re};
 }
 
-Complex Maximum(Complex z, Complex w) { return Choose(CompareComplex(Direction::kGe, z, w), z, w); }
-Complex Minimum(Complex z, Complex w) { return Choose(CompareComplex(Direction::kLe, z, w), z, w); }
+// The first operand that has a NaN, or else the one that `direction` favours.
+Complex Extremum(Direction direction, Complex z, Complex w) {
+  const auto has_nan = [](Complex x) { return IsNan(x.re) | IsNan(x.im); };
+  return Choose(has_nan(z) | (~has_nan(w) & CompareComplex(direction, z, w)), z, w);
+}
+Complex Maximum(Complex z, Complex w) { return Extremum(Direction::kGe, z, w); }
+Complex Minimum(Complex z, Complex w) { return Extremum(Direction::kLe, z, w); }
 
 // The direction of an infinite number.
 Complex Heading(Complex z) {
@@ -160,7 +165,7 @@ Complex Tanh(Complex z) {
   const Expr secant_squared = 1 + tangent * tangent;
   const Expr sinh = Unary(Opcode::kSinh, z.re);
   const Expr norm = 1 + secant_squared * sinh * sinh;
-  const Complex general = {secant_squared * Sqrt(1 + sinh * sinh) * sinh / norm,
+  const Complex general = {TimesOrZero(secant_squared / norm, Sqrt(1 + sinh * sinh) * sinh),
                            Select(Equal(z.im, 0), z.im, tangent / norm)};
   const Complex saturated = {CopySign(1, z.re),
                              TimesOrZero(4 * tangent / secant_squared, Exp(-2 * Abs(z.re)))};

@@ -1,0 +1,1 @@
+td_test(expanders_test td_expanders td_test_support)
