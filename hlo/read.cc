@@ -5,6 +5,7 @@
 #include "core/status_macros.h"
 #include "hlo/errors.h"
 #include "hlo/normalize.h"
+#include "hlo/stablehlo/reader.h"
 #include "hlo/text/parser.h"
 #include "hlo/verifier.h"
 
@@ -35,9 +36,7 @@ absl::Status ExplainOtherFormat(std::string_view bytes, const absl::Status& pars
 }
 
 absl::StatusOr<Module> ReadAnyFormat(std::string_view bytes, const ProgramLimits& limits) {
-  if (bytes.starts_with("ML\xEFR")) {
-    return absl::UnimplementedError("this build cannot read StableHLO portable artifacts");
-  }
+  if (IsMlirBytecode(bytes)) return ReadStableHlo(bytes, limits);
   absl::StatusOr<Module> module = ParseText(bytes, limits);
   if (!module.ok()) return ExplainOtherFormat(bytes, module.status());
   return module;

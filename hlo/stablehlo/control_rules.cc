@@ -1,16 +1,9 @@
 // The rules of loops, branches and calls.
-#include <algorithm>
-
 #include "hlo/shape_inference.h"
 #include "hlo/stablehlo/op_rules.h"
 
 namespace tensord::hlo::stablehlo {
 namespace {
-
-// Calls whose only effect is on where or how a value is stored.
-constexpr std::string_view kPlacementTargets[] = {
-    "Sharding",         "SPMDFullToShardShape",      "SPMDShardToFullShape",
-    "LayoutConstraint", "annotate_device_placement", "xla.sdy.FuncResultSharding"};
 
 // What JAX wraps in a composite "chlo.NAME" or a custom call "mhlo.NAME".
 constexpr std::pair<std::string_view, Opcode> kWrappedOps[] = {
@@ -103,7 +96,6 @@ Ops CompositeRule(Source& op) {
 Ops CustomCallRule(Source& op) {
   const std::string_view target = op.String("call_target_name");
   const std::optional<AttributeId> extras = op.operation.extras;
-  if (std::ranges::count(kPlacementTargets, target) > 0) return op.operands;
   if (target == "dce_sink") return {};
   if (const std::optional<Opcode> opcode = WrappedOpcode(target, "mhlo.")) {
     return EmitWrapped(op, *opcode, op.tables().Find(extras, "mhlo.attributes"));

@@ -79,6 +79,15 @@ Ops ConstantRule(Source& op) {
   return {literal.shape() == shape ? constant : op.b().Broadcast(constant, shape.dims(), {})};
 }
 
+// StableHLO drops an imaginary part even on the way to pred, where HLO would test it.
+Ops ConvertRule(Source& op) {
+  if (IsComplex(op.operand(0)->type()) && !op.results.empty() &&
+      !IsComplex(op.results[0].element_type())) {
+    op.operands[0] = op.b().Make(Opcode::kReal, {op.operands[0]});
+  }
+  return op.Emit(Opcode::kConvert);
+}
+
 Ops DimensionSizeRule(Source& op) {
   const Dims& dims = op.operand(0)->dims();
   const uint64_t axis = op.Integer("dimension");

@@ -52,7 +52,7 @@ absl::Status CheckProducer(std::string_view producer) {
 
 // Gives what follows the header.
 absl::StatusOr<std::string_view> CheckHeader(std::string_view bytes, Reading& reading) {
-  TD_REQUIRE(bytes.starts_with(kBytecodeMagic), "this is not MLIR bytecode");
+  TD_REQUIRE(IsMlirBytecode(bytes), "this is not MLIR bytecode");
   Cursor in(bytes.substr(kBytecodeMagic.size()), reading);
   const uint64_t version = in.Unsigned();
   const std::string_view producer = in.Bytes(in.rest().find('\0'));
@@ -80,6 +80,8 @@ std::string ModuleName(const Operation& module, Tables& tables, Reading& reading
 }
 
 }  // namespace
+
+bool IsMlirBytecode(std::string_view bytes) { return bytes.starts_with(kBytecodeMagic); }
 
 absl::StatusOr<Module> ReadStableHlo(std::string_view bytes, const ProgramLimits& limits) {
   Reading reading(limits);

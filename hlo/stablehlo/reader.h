@@ -10,6 +10,8 @@
 
 namespace tensord::hlo {
 
+bool IsMlirBytecode(std::string_view bytes);
+
 // Safe on any bytes. The caller verifies the module.
 absl::StatusOr<Module> ReadStableHlo(std::string_view bytes, const ProgramLimits& limits);
 
