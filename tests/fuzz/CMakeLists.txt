@@ -1,0 +1,10 @@
+# `./dev fuzz` links these with libFuzzer. Other builds only compile them, so that they stay valid.
+foreach(fuzzer hlo_text_fuzzer stablehlo_fuzzer)
+  if(TENSORD_SANITIZE MATCHES fuzzer)
+    add_executable(${fuzzer} ${fuzzer}.cc)
+    target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${fuzzer} OBJECT ${fuzzer}.cc)
+  endif()
+  target_link_libraries(${fuzzer} PRIVATE td_hlo)
+endforeach()
