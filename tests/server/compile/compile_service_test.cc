@@ -13,6 +13,7 @@
 
 #include "core/file.h"
 #include "tests/support/scratch_folder.h"
+#include "tests/support/status_matchers.h"
 
 namespace tensord::server {
 namespace {
@@ -35,11 +36,6 @@ bool HasEnded(pid_t pid) {
 }
 
 pid_t WorkerOf(const Compiled& compiled) { return std::stoi(compiled.plan->signature.name); }
-
-MATCHER_P2(FailsWith, code, text, "") {
-  *result_listener << arg.status();
-  return arg.status().code() == code && arg.status().message().find(text) != std::string::npos;
-}
 
 // The programs are the commands of fake_worker/main.cc.
 class CompileServiceTest : public testing::Test {
@@ -76,7 +72,8 @@ TEST_F(CompileServiceTest, OneWarmWorkerServesJobAfterJob) {
   const Compiled first = Compile("warmed");
   EXPECT_EQ(first.plan->constants, "znver3sm_90");
   EXPECT_NE(WorkerOf(first), getpid());
-  EXPECT_THAT(Try("refuse line 3"), FailsWith(absl::StatusCode::kInvalidArgument, "line 3"));
+  EXPECT_THAT(Try("refuse line 3"),
+              StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr("line 3")));
   const std::string large(8 << 20, 'x');
   const Compiled last = Compile("echo " + large);
   EXPECT_TRUE(last.plan->constants == large);
@@ -85,7 +82,8 @@ TEST_F(CompileServiceTest, OneWarmWorkerServesJobAfterJob) {
 
 TEST_F(CompileServiceTest, NamesAWorkerProgramThatIsMissing) {
   options_.worker_program = folder_.PathOf("absent");
-  EXPECT_THAT(CompileService::Create(options_), FailsWith(absl::StatusCode::kNotFound, "absent"));
+  EXPECT_THAT(CompileService::Create(options_),
+              StatusIs(absl::StatusCode::kNotFound, HasSubstr("absent")));
 }
 
 TEST_F(CompileServiceTest, KeysTheCacheOnAllThatShapesAPlan) {
@@ -196,7 +194,8 @@ TEST_F(CompileServiceTest, ACrashFailsOneJobWithItsOwnLastWords) {
   Start();
   Compile("print an earlier job's words");
   const absl::StatusOr<Compiled> crashed = Try("crash LLVM ERROR: cannot select");
-  EXPECT_THAT(crashed, FailsWith(absl::StatusCode::kInternal, "(Aborted): LLVM ERROR: cannot"));
+  EXPECT_THAT(crashed,
+              StatusIs(absl::StatusCode::kInternal, HasSubstr("(Aborted): LLVM ERROR: cannot")));
   EXPECT_EQ(Compile("echo a").plan->constants, "a");
 }
 
@@ -213,15 +212,15 @@ TEST_F(CompileServiceTest, NamesTheTimeLimit) {
   options_.max_compile_time = 100ms;
   Start();
   EXPECT_THAT(StartWaiting("gate").get(),
-              FailsWith(absl::StatusCode::kResourceExhausted, "max_compile_time, 0.1 s"));
+              StatusIs(absl::StatusCode::kResourceExhausted, HasSubstr("max_compile_time, 0.1 s")));
 }
 
 TEST_F(CompileServiceTest, NamesTheMemoryLimit) {
   options_.max_compile_memory_bytes = 100 << 20;
   Start();
   EXPECT_TRUE(Try("hoard 20").ok());
-  EXPECT_THAT(Try("hoard 4000"), FailsWith(absl::StatusCode::kResourceExhausted,
-                                           "max_compile_memory_bytes, 104857600"));
+  EXPECT_THAT(Try("hoard 4000"), StatusIs(absl::StatusCode::kResourceExhausted,
+                                          HasSubstr("max_compile_memory_bytes, 104857600")));
   EXPECT_TRUE(Try("hoard 21").ok());
 }
 
