@@ -1,0 +1,97 @@
+#include "backends/cpu/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "backends/cpu/compute_pool.h"
+#include "backends/cpu/vector_kernels.h"
+#include "backends/runtime/arithmetic.h"
+
+namespace tensord::backends {
+namespace {
+
+constexpr int64_t kMostQueries = 96;
+
+// An item is some queries of one head. It meets the keys a block at a time with a running softmax,
+// so the scores never leave the cache, and it stops at the last key that its queries see.
+class CpuAttention final : public ParallelOperation {
+ public:
+  CpuAttention(const AttentionStep& step, int threads) : step_(step) {
+    // Fewer queries at once compute fewer masked scores, but pack the keys more often.
+    const int64_t most = step.causal && step.keys <= 1024 ? kMostQueries / 2 : kMostQueries;
+    tiles_ = DivideRoundingUp(step.queries, most);
+    tile_queries_ = RoundUp(DivideRoundingUp(step.queries, tiles_), kernels_.panel_rows);
+    tiles_ = DivideRoundingUp(step.queries, tile_queries_);
+    const double multiply_adds = static_cast<double>(step.keys) * (tile_queries_ + 8) *
+                                 (step.depth + step.value_depth) / (step.causal ? 2 : 1);
+    set_items(step.batch * step.heads * tiles_, multiply_adds / (2.0 * kernels_.panel_columns),
+              threads);
+  }
+
+ private:
+  void RunItems(const Bindings& bindings, int64_t begin, int64_t end) const override {
+    for (int64_t item = begin; item < end; ++item) {
+      RunTile(bindings, item / tiles_, item % tiles_ * tile_queries_);
+    }
+  }
+
+  float* Head(const Bindings& bindings, const StridedSlice& array, int64_t head) const {
+    return bindings.At<float>(array.slice) + head / step_.heads * array.strides[0] +
+           head % step_.heads * array.strides[1];
+  }
+
+  void RunTile(const Bindings& bindings, int64_t head, int64_t first_query) const {
+    const int64_t rows = std::min(tile_queries_, step_.queries - first_query);
+    const MatrixView query{Head(bindings, step_.query, head), step_.query.strides[2], 1};
+    const MatrixView key{Head(bindings, step_.key, head), 1, step_.key.strides[2]};
+    const MatrixView value{Head(bindings, step_.value, head), step_.value.strides[2], 1};
+    Epilogue output{.out = Head(bindings, step_.out, head) + first_query * step_.out.strides[2],
+                    .stride = step_.out.strides[2]};
+
+    alignas(64) std::array<float, kMostQueries * kBlockStride> queries;
+    alignas(64) std::array<float, kMostQueries * kBlockStride> scores;
+    std::array<SoftmaxState, kMostQueries> softmax;
+    softmax.fill({-std::numeric_limits<float>::infinity(), 0});
+    kernels_.gather(query.From(first_query, 0), rows, step_.depth, queries.data(), kBlockStride);
+
+    const int64_t keys = step_.causal ? std::min(step_.keys, first_query + rows) : step_.keys;
+    for (int64_t first = 0; first < keys; first += kBlockDepth) {
+      const int64_t count = std::min(kBlockDepth, keys - first);
+      kernels_.multiply(
+          queries.data(), key.From(0, first), rows, count, step_.depth,
+          {.out = scores.data(), .stride = kBlockStride, .alpha = static_cast<float>(step_.scale)});
+      for (int64_t row = 0; row < rows; ++row) {
+        const int64_t visible =
+            step_.causal ? std::clamp<int64_t>(first_query + row + 1 - first, 0, count) : count;
+        const float factor =
+            kernels_.exponentiate(&scores[row * kBlockStride], visible, count, softmax[row]);
+        if (first > 0 && factor != 1) ScaleRow(output, row, factor);
+      }
+      kernels_.multiply(scores.data(), value.From(first, 0), rows, step_.value_depth, count,
+                        output);
+      output.addend = output.out;
+    }
+    for (int64_t row = 0; row < rows; ++row) ScaleRow(output, row, 1 / softmax[row].sum);
+  }
+
+  void ScaleRow(const Epilogue& output, int64_t row, float factor) const {
+    float* values = output.out + row * output.stride;
+    kernels_.finish(values, 0, 1, step_.value_depth, {.out = values, .alpha = factor});
+  }
+
+  const AttentionStep& step_;
+  const VectorKernels& kernels_ = HostVectorKernels();
+  int64_t tiles_ = 0;  // Of one head.
+  int64_t tile_queries_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Operation> PrepareCpuAttention(const AttentionStep& step, int threads) {
+  if (step.type != ElementType::kF32 || step.depth > kBlockDepth) return nullptr;
+  if (std::min({step.queries, step.keys, step.depth, step.value_depth}) == 0) return nullptr;
+  return std::make_shared<CpuAttention>(step, threads);
+}
+
+}  // namespace tensord::backends

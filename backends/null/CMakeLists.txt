@@ -1,0 +1,2 @@
+td_library(td_backend_null)
+target_link_libraries(td_backend_null PUBLIC td_core)

@@ -1,0 +1,117 @@
+#include "backends/registry.h"
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <array>
+#include <iterator>
+
+#include "backends/cpu/cpu_device.h"
+#include "backends/null/null_device.h"
+#include "backends/runtime/kernel_library.h"
+#include "core/status_macros.h"
+
+namespace tensord::backends {
+namespace {
+
+using Devices = std::vector<std::unique_ptr<Device>>;
+using Libraries = std::vector<KernelLibraryFile>;
+
+struct Backend {
+  const char* name;
+  // Absent for one that runs nothing, and so is opened only by name.
+  std::optional<TargetKind> kind;
+  // Says what the machine lacks, if anything.
+  absl::Status (*probe)();
+  absl::StatusOr<Devices> (*open)(const BackendOptions&, const Libraries&);
+};
+
+absl::Status AlwaysPresent() { return absl::OkStatus(); }
+
+[[maybe_unused]] absl::Status NotBuilt() {
+  return absl::FailedPreconditionError("this daemon was built without it");
+}
+
+absl::StatusOr<Devices> OpenNullDevices(const BackendOptions& /*options*/,
+                                        const Libraries& /*libraries*/) {
+  Devices devices;
+  devices.push_back(MakeNullDevice());
+  return devices;
+}
+
+// In the order of their devices.
+constexpr std::array kBackends = {
+    Backend{"cuda", TargetKind::kCuda, NotBuilt, nullptr},
+    Backend{"rocm", TargetKind::kRocm, NotBuilt, nullptr},
+    Backend{"cpu", TargetKind::kCpu, AlwaysPresent, OpenCpuDevices},
+    Backend{"null", std::nullopt, AlwaysPresent, OpenNullDevices},
+};
+
+absl::StatusOr<const Backend*> FindBackend(const std::string& name) {
+  const auto* found = std::ranges::find(kBackends, name, &Backend::name);
+  if (found != kBackends.end()) return found;
+  return absl::InvalidArgumentError(absl::StrCat("unknown back end '", absl::CHexEscape(name),
+                                                 "': expected cpu, cuda, rocm or null"));
+}
+
+absl::Status CheckPresent(const std::string& name) {
+  TD_ASSIGN_OR_RETURN(const Backend* backend, FindBackend(name));
+  const absl::Status status = backend->probe();
+  if (status.ok()) return status;
+  return absl::FailedPreconditionError(
+      absl::StrCat("the ", name, " back end is not available: ", status.message()));
+}
+
+absl::StatusOr<std::vector<const Backend*>> ChooseBackends(const std::vector<std::string>& names) {
+  for (const std::string& name : names) TD_RETURN_IF_ERROR(CheckPresent(name));
+  std::vector<const Backend*> chosen;
+  for (const Backend& backend : kBackends) {
+    const bool is_wanted = names.empty() ? backend.kind && backend.probe().ok()
+                                         : std::ranges::count(names, backend.name) > 0;
+    if (is_wanted) chosen.push_back(&backend);
+  }
+  return chosen;
+}
+
+absl::StatusOr<Libraries> ReadKernelLibraries(const std::vector<std::string>& paths,
+                                              const std::vector<const Backend*>& backends) {
+  Libraries libraries;
+  for (const std::string& path : paths) {
+    TD_ASSIGN_OR_RETURN(libraries.emplace_back(), ReadKernelLibrary(path));
+    const Backend* taker = std::ranges::find(kBackends, libraries.back().kind, &Backend::kind);
+    if (std::ranges::count(backends, taker) == 0) {
+      return InKernelLibrary(
+          path, absl::FailedPreconditionError(
+                    absl::StrCat("it is for the ", taker->name, " back end, which is not in use")));
+    }
+  }
+  return libraries;
+}
+
+}  // namespace
+
+absl::StatusOr<Devices> OpenDevices(const BackendOptions& options) {
+  if (options.cpu_devices < 1) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("expected at least 1 CPU device, got ", options.cpu_devices));
+  }
+  TD_ASSIGN_OR_RETURN(const std::vector<const Backend*> backends, ChooseBackends(options.backends));
+  TD_ASSIGN_OR_RETURN(const Libraries libraries,
+                      ReadKernelLibraries(options.kernel_libraries, backends));
+  Devices devices;
+  for (const Backend* backend : backends) {
+    Libraries own;
+    std::ranges::copy_if(libraries, std::back_inserter(own),
+                         [&](const auto& library) { return library.kind == backend->kind; });
+    TD_ASSIGN_OR_RETURN(Devices opened, backend->open(options, own));
+    std::ranges::move(opened, std::back_inserter(devices));
+  }
+  return devices;
+}
+
+std::string ExplainAbsence(const std::string& backend) {
+  return std::string(CheckPresent(backend).message());
+}
+
+}  // namespace tensord::backends

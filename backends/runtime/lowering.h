@@ -1,0 +1,35 @@
+// Plan -> Sequence.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "backends/runtime/operation.h"
+#include "core/plan.h"
+
+namespace tensord::backends {
+
+// Null, for a library's step, means that the library refuses it.
+using MaybeOperation = absl::StatusOr<std::shared_ptr<Operation>>;
+
+struct Lowered {
+  Sequence sequence;  // Points into the plan.
+  int64_t workspace_bytes = 0;
+  std::vector<int32_t> refused_calls;
+};
+
+// Calls `prepare` on each step that is not control flow.
+absl::StatusOr<Lowered> Lower(const Plan& plan,
+                              absl::FunctionRef<MaybeOperation(const Step&)> prepare);
+
+// The steps that are not control flow, however deep.
+std::vector<const Step*> LeafSteps(const Steps& steps);
+
+// The memory that such a step uses.
+std::vector<Slice> SlicesOf(const Step& step);
+
+}  // namespace tensord::backends

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/status/statusor.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "backends/device.h"
+
+namespace tensord::backends {
+
+// Where a pool's memory comes from. Thread-safe.
+class BlockSource {
+ public:
+  virtual ~BlockSource() = default;
+  virtual bool is_host_memory() const = 0;
+  // Aligned to kBufferAlignment. Null if there is no more.
+  virtual absl::StatusOr<std::byte*> Obtain(int64_t bytes) = 0;
+  // Issued work may still be using the block.
+  virtual void Release(std::byte* block, int64_t bytes) = 0;
+};
+
+class MemoryPool;
+
+// Every Memory that a real device hands out.
+class PooledMemory final : public Memory {
+ public:
+  PooledMemory(MemoryPool& pool, std::byte* address, int64_t size)
+      : pool_(pool), address_(address), size_(size) {}
+  ~PooledMemory() override;
+
+  static const PooledMemory& Of(const Memory& memory) {
+    return static_cast<const PooledMemory&>(memory);
+  }
+
+  int64_t size() const override { return size_; }
+  std::byte* host_data() const override;
+  std::byte* address() const { return address_; }
+
+  // On a GPU, the Timeline's tick of the last work that wrote here.
+  std::atomic<int64_t>& last_write() const { return last_write_; }
+
+ private:
+  MemoryPool& pool_;
+  std::byte* address_;
+  int64_t size_;
+  mutable std::atomic<int64_t> last_write_ = 0;
+};
+
+// Keeps freed blocks, by size class, for the next request. Of a class it always hands out the
+// lowest address, so that a steady loop sees the same addresses again. Thread-safe.
+class MemoryPool {
+ public:
+  MemoryPool(std::string device_name, int64_t limit_bytes, std::unique_ptr<BlockSource> source);
+  ~MemoryPool();
+
+  absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t bytes);
+  int64_t used_bytes() const;
+  void Trim();
+
+ private:
+  friend class PooledMemory;
+
+  // Counts `bytes` as used, and gives a pooled block or null.
+  absl::StatusOr<std::byte*> Reserve(int64_t bytes);
+  absl::StatusOr<std::byte*> ObtainBlock(int64_t bytes);
+  bool HoldsTooMuch() const;
+  // `block` is null if none was obtained.
+  void Return(std::byte* block, int64_t bytes);
+
+  const std::string device_name_;
+  const int64_t limit_bytes_;
+  const std::unique_ptr<BlockSource> source_;
+
+  mutable std::mutex mutex_;
+  absl::flat_hash_map<int64_t, std::vector<std::byte*>> free_blocks_;  // Min-heaps.
+  int64_t used_bytes_ = 0;
+  int64_t peak_used_bytes_ = 0;
+  int64_t pooled_bytes_ = 0;
+};
+
+// Fails unless [offset, offset + bytes) lies within the memory.
+absl::Status CheckRange(const Memory& memory, int64_t offset, size_t bytes);
+
+}  // namespace tensord::backends

@@ -1,0 +1,48 @@
+// What the CPU and the GPUs have in common.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "backends/device.h"
+#include "backends/runtime/lowering.h"
+#include "backends/runtime/memory_pool.h"
+
+namespace tensord::backends {
+
+// A back end derives from this to keep its code alive.
+struct LoweredProgram : Program {
+  int64_t scratch_bytes() const override;
+  int64_t workspace_offset() const;
+
+  std::shared_ptr<const Plan> plan;
+  Lowered lowered;
+  std::unique_ptr<Memory> constants;  // Null if there are none.
+};
+
+class PooledDevice : public Device {
+ public:
+  const DeviceInfo& info() const override { return info_; }
+  absl::StatusOr<Target> target() const override { return target_; }
+  absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t bytes) override {
+    return pool_.Allocate(bytes);
+  }
+  int64_t memory_used_bytes() const override { return pool_.used_bytes(); }
+  void Trim() override { pool_.Trim(); }
+
+ protected:
+  // Fills in the parts of `info` that follow from the target.
+  PooledDevice(DeviceInfo info, Target target, std::unique_ptr<BlockSource> source);
+
+  // Given a program with `plan` and `lowered` set, uploads its constants or reports refusals.
+  absl::StatusOr<Loaded> FinishLoading(std::unique_ptr<LoweredProgram> program);
+  // Also issues the copies into aliased results whose arguments were not donated.
+  absl::StatusOr<Bindings> Bind(const LoweredProgram& program, const ExecutionBuffers& buffers);
+
+ private:
+  DeviceInfo info_;
+  Target target_;
+  MemoryPool pool_;
+};
+
+}  // namespace tensord::backends

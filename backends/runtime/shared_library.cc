@@ -1,0 +1,39 @@
+#include "backends/runtime/shared_library.h"
+
+#include <absl/strings/str_cat.h>
+#include <dlfcn.h>
+
+namespace tensord::backends {
+
+absl::StatusOr<SharedLibrary> SharedLibrary::Open(const std::vector<std::string>& candidates) {
+  std::string first_error;
+  for (const std::string& candidate : candidates) {
+    if (void* handle = dlopen(candidate.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+      return SharedLibrary(candidate, handle);
+    }
+    const char* error = dlerror();  // NOLINT(concurrency-mt-unsafe): per thread in glibc.
+    if (first_error.empty()) first_error = error;
+  }
+  return absl::FailedPreconditionError(first_error);
+}
+
+void* SharedLibrary::Find(const char* symbol) const {
+  void* address = dlsym(handle_, symbol);
+  Dl_info info;
+  void* definer = nullptr;
+  void* self = nullptr;
+  const bool is_own =
+      address != nullptr && dladdr1(address, &info, &definer, RTLD_DL_LINKMAP) != 0 &&
+      dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&self)) == 0 && definer == self;
+  return is_own ? address : nullptr;
+}
+
+void* SharedLibrary::Require(const char* symbol) {
+  void* address = dlsym(handle_, symbol);
+  if (address == nullptr) {
+    status_.Update(absl::FailedPreconditionError(absl::StrCat(name_, " lacks ", symbol)));
+  }
+  return address;
+}
+
+}  // namespace tensord::backends

@@ -1,0 +1,84 @@
+#include "backends/runtime/walker.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/status_macros.h"
+
+namespace tensord::backends {
+namespace {
+
+// Reading the clock costs more than the smallest kernels, so it is read only after this much
+// estimated work, with every step counted as at least kLeastStepNanoseconds.
+constexpr double kClockPeriodNanoseconds = 8000;
+constexpr double kLeastStepNanoseconds = 1000;
+
+}  // namespace
+
+Walker::Walker(const Sequence& sequence, Bindings bindings) : bindings_(std::move(bindings)) {
+  Enter(sequence);
+}
+
+absl::StatusOr<bool> Walker::Advance(std::chrono::steady_clock::time_point end_of_turn) {
+  unclocked_nanoseconds_ = 0;
+  while (!frames_.empty()) {
+    if (unclocked_nanoseconds_ >= kClockPeriodNanoseconds) {
+      if (std::chrono::steady_clock::now() >= end_of_turn) return false;
+      unclocked_nanoseconds_ = 0;
+    }
+    unclocked_nanoseconds_ += kLeastStepNanoseconds;
+    TD_RETURN_IF_ERROR(std::visit([this](const auto& action) { return Visit(action); },
+                                  frames_.back().node->action));
+  }
+  return true;
+}
+
+absl::Status Walker::Visit(const Leaf& leaf) {
+  const Partition& partition = leaf.operation->partition();
+  const int64_t part = frames_.back().progress++;
+  if (part + 1 == partition.parts()) FinishNode();
+  unclocked_nanoseconds_ += partition.part_nanoseconds();
+  return Issue(*leaf.operation, part);
+}
+
+absl::Status Walker::Visit(const Loop& loop) {
+  const int64_t progress = frames_.back().progress++;
+  bool runs_body = false;
+  if (loop.trip_count) {
+    runs_body = progress < *loop.trip_count;
+  } else if (progress % 2 == 0) {
+    Enter(loop.condition);
+    return absl::OkStatus();
+  } else {
+    std::byte predicate{};
+    TD_RETURN_IF_ERROR(Fetch(bindings_.At(loop.predicate), {&predicate, 1}));
+    runs_body = predicate != std::byte{0};
+  }
+  if (runs_body) {
+    Enter(loop.body);
+  } else {
+    FinishNode();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Walker::Visit(const Branch& branch) {
+  uint32_t selector = 0;  // Unsigned, so that a negative one is out of range too.
+  TD_RETURN_IF_ERROR(
+      Fetch(bindings_.At(branch.selector), std::as_writable_bytes(std::span(&selector, 1))));
+  FinishNode();
+  Enter(branch.branches[std::min<size_t>(selector, branch.branches.size() - 1)]);
+  return absl::OkStatus();
+}
+
+void Walker::Enter(const Sequence& sequence) {
+  if (!sequence.empty()) frames_.push_back({sequence.data(), sequence.data() + sequence.size()});
+}
+
+void Walker::FinishNode() {
+  Frame& frame = frames_.back();
+  frame.progress = 0;
+  if (++frame.node == frame.end) frames_.pop_back();
+}
+
+}  // namespace tensord::backends

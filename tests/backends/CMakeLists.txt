@@ -1,0 +1,8 @@
+add_subdirectory(bench)
+add_subdirectory(kernels)
+
+td_test(backends_test td_backends td_backend_cpu)
+add_dependencies(backends_test td_test_kernel_files)
+# The references are plain loops over millions of products.
+set_property(SOURCE host_array.cc reference.cc PROPERTY COMPILE_OPTIONS -O1)
+set_property(SOURCE host_array.cc reference.cc PROPERTY SKIP_PRECOMPILE_HEADERS ON)

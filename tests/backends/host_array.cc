@@ -1,0 +1,53 @@
+#include "tests/backends/host_array.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "core/float_format.h"
+
+namespace tensord::backends {
+
+Values RandomValues(int64_t count, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  Values values(count);
+  for (double& value : values) value = static_cast<double>(random() % 129) / 64 - 1;
+  return values;
+}
+
+std::vector<uint8_t> EncodeValues(ElementType type, const Values& values) {
+  const size_t width = ByteWidth(type);
+  std::vector<uint8_t> bytes(values.size() * width);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint64_t bits = EncodeFloat(type, values[i]);
+    std::memcpy(&bytes[i * width], &bits, width);
+  }
+  return bytes;
+}
+
+Values DecodeValues(ElementType type, const std::vector<uint8_t>& bytes) {
+  const size_t width = ByteWidth(type);
+  Values values(bytes.size() / width);
+  for (size_t i = 0; i < values.size(); ++i) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, &bytes[i * width], width);
+    values[i] = DecodeFloat(type, bits);
+  }
+  return values;
+}
+
+double RelativeError(const Values& actual, const Values& expected) {
+  if (actual.size() != expected.size()) return INFINITY;
+  double error = 0;
+  double scale = 1;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (std::isnan(actual[i]) != std::isnan(expected[i])) return INFINITY;
+    if (std::isnan(expected[i])) continue;
+    error = std::max(error, std::abs(actual[i] - expected[i]));
+    scale = std::max(scale, std::abs(expected[i]));
+  }
+  return error / scale;
+}
+
+}  // namespace tensord::backends

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tensord/element_type.h"
+
+namespace tensord::backends {
+
+using Values = std::vector<double>;
+
+// Seeded multiples of 1/64 from -1 to 1, which every float type of the libraries holds exactly.
+Values RandomValues(int64_t count, uint64_t seed);
+
+std::vector<uint8_t> EncodeValues(ElementType type, const Values& values);
+Values DecodeValues(ElementType type, const std::vector<uint8_t>& bytes);
+
+// The largest difference, relative to the largest expected value. NaNs must be in the same places.
+double RelativeError(const Values& actual, const Values& expected);
+
+}  // namespace tensord::backends

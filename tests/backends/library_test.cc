@@ -1,0 +1,230 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <random>
+
+#include "backends/runtime/lowering.h"
+#include "tests/backends/device_test.h"
+#include "tests/backends/reference.h"
+#include "tests/backends/step_maker.h"
+
+namespace tensord::backends {
+namespace {
+
+constexpr Extras kBiasRelu{.bias = true, .activation = Activation::kRelu};
+constexpr Extras kBiasGelu{.bias = true, .activation = Activation::kGeluTanh};
+constexpr Extras kResidual{.bias = true, .addend = true, .activation = Activation::kRelu};
+
+double ToleranceOf(ElementType type) {
+  if (type == ElementType::kBF16) return 1.5e-2;
+  if (type == ElementType::kF16) return 2e-3;
+  return type == ElementType::kF32 ? 2e-5 : 1e-12;
+}
+
+// [taps and inputs, outputs] -> [outputs, taps and inputs]
+Values FilterForGpu(const Values& filter, size_t outputs) {
+  Values turned(filter.size());
+  for (size_t i = 0; i < filter.size(); ++i) {
+    turned[i % outputs * (filter.size() / outputs) + i / outputs] = filter[i];
+  }
+  return turned;
+}
+
+class LibraryTest : public DeviceTest {
+ protected:
+  // Runs the step three times on random values, which on a GPU ends with a recorded run. Bias and
+  // addend have the output's type. Compares the whole output, so unused elements must stay intact.
+  template <typename LibraryStep>
+  void ExpectReference(const LibraryStep& step, ElementType input_type, ElementType output_type) {
+    std::vector<Values> in(4);
+    Values out;
+    const auto type_of = [&](int index) { return index < 2 ? input_type : output_type; };
+    for (const Slice& slice : SlicesOf({step})) {
+      const bool is_output = slice.space == Slice::Space::kResult;
+      const int width = ByteWidth(is_output ? output_type : type_of(slice.index));
+      (is_output ? out : in[slice.index]) =
+          RandomValues((slice.offset + slice.size) / width, ++seed_);
+    }
+    if (plant_nan_) in[0][in[0].size() / 2] = NAN;
+    const std::vector<uint8_t> initial = EncodeValues(output_type, out);
+    ComputeReference(step, in, out);
+    if constexpr (std::is_same_v<LibraryStep, ConvolutionStep>) {
+      if (target().is_gpu()) in[1] = FilterForGpu(in[1], step.output_features);
+    }
+    std::vector<Buffer> buffers;
+    std::vector<Memory*> arguments;
+    for (int i = 0; i < 4; ++i) {
+      arguments.push_back(buffers.emplace_back(Upload(EncodeValues(type_of(i), in[i]))).get());
+    }
+    const Loaded loaded =
+        Must(device().Load(std::make_shared<Plan>(Plan{.autotune = autotune_, .steps = {{step}}})));
+    ASSERT_NE(loaded.program, nullptr) << "refused in " << Name(input_type);
+    const Buffer result = Upload(initial);
+    for (int run = 0; run < 3; ++run) {
+      Must(device().Write(std::as_bytes(std::span(initial)), *result, 0));
+      Run(*loaded.program, arguments, {result.get()});
+      if (run == 1) continue;
+      EXPECT_LE(RelativeError(DecodeValues(output_type, Download<uint8_t>(result)), out),
+                ToleranceOf(output_type))
+          << Name(input_type) << ", run " << run;
+    }
+  }
+
+  template <typename Case>
+  void ExpectReferences(const std::vector<ElementType>& types, const std::vector<Case>& cases) {
+    if (types.empty()) GTEST_SKIP() << "the device has no library for this step";
+    for (const ElementType type : types) {
+      for (size_t i = 0; i < cases.size(); ++i) {
+        SCOPED_TRACE("case " + std::to_string(i));
+        ExpectReference(MakeStep(cases[i], type), type, type);
+      }
+    }
+  }
+
+  // Libraries fuse no activation in f64, so the device may refuse those steps.
+  static std::vector<ElementType> WithoutF64(std::vector<ElementType> types) {
+    std::erase(types, ElementType::kF64);
+    return types;
+  }
+
+  uint64_t seed_ = 0;
+  bool plant_nan_ = false;
+  bool autotune_ = false;
+};
+
+TEST_P(LibraryTest, Products) {
+  ExpectReferences<GemmCase>(target().gemm_types,
+                             {{1, 1, 1},
+                              {64, 64, 64},
+                              {1, 1100, 37},
+                              {1, 70, 300, {}, false, true},
+                              {300, 1, 70},
+                              {67, 1, 33, {}, true, true},
+                              {253, 45, 19, {.addend = true}, true, false},
+                              {13, 1050, 21, {}, false, true},
+                              {17, 35, 531, {.addend = true}, true, true, {}, 3},
+                              {16, 24, 32, {}, false, true, {2, 3}},
+                              {7, 9, 11, {.addend = true}, false, false, {3, 1, 2, 2}, 1}});
+}
+
+TEST_P(LibraryTest, ProductsWithEpilogues) {
+  ExpectReferences<GemmCase>(WithoutF64(target().gemm_types),
+                             {{48, 64, 32, {.bias = true}},
+                              {48, 64, 304, kBiasRelu},
+                              {48, 64, 304, kBiasGelu},
+                              {1, 136, 24, kBiasGelu},
+                              {40, 72, 520, kResidual},
+                              {24, 40, 8, {.activation = Activation::kRelu}},
+                              {16, 24, 32, kBiasRelu, false, true, {2, 3}},
+                              {19, 21, 23, kResidual, true, false, {}, 1}});
+}
+
+TEST_P(LibraryTest, ProductsScaleAccumulateAndWiden) {
+  if (target().gemm_types.empty()) GTEST_SKIP() << "the device has no library for products";
+  for (const ElementType type : WithoutF64(target().gemm_types)) {
+    for (const bool autotune : {false, true}) {
+      autotune_ = autotune;
+      GemmStep step = MakeStep(GemmCase{40, 56, 600, {.bias = true}, false, false, {3}}, type);
+      step.alpha = -0.25;
+      step.addend = step.out.slice;
+      step.b.strides[0] = 0;
+      ExpectReference(step, type, type);
+    }
+    GemmStep wide = MakeStep(GemmCase{40, 56, 72}, type);
+    wide.output_type = ElementType::kF32;
+    wide.out.slice.size = 40 * 56 * 4;
+    ExpectReference(wide, type, ElementType::kF32);
+  }
+}
+
+TEST_P(LibraryTest, Convolutions) {
+  ExpectReferences<ConvolutionCase>(
+      WithoutF64(target().convolution_types),
+      {{2, 16, 32, {9, 11}},
+       {1, 3, 16, {23, 20}, 7, 2, 2, 3, kBiasRelu},
+       {2, 40, 24, {8, 8}, 3, 2, 0, 1, kResidual},
+       {2, 32, 64, {7, 7}, 1, 1, 0, 0, kResidual},
+       {1, 32, 16, {8, 8}, 1, 2, 0, 0, {.bias = true}},
+       {1, 8, 8, {10, 9}, 3, 1, 2, 2, {.activation = Activation::kRelu}, 1, 2},
+       {2, 16, 16, {6, 6}, 3, 1, 1, 1, {.addend = true}},
+       {2, 16, 32, {6, 7}, 3, 1, 1, 1, {}, 2},
+       {2, 32, 32, {9, 9}, 3, 1, 1, 1, {}, 32},
+       {1, 8, 16, {5, 6, 7}}});
+}
+
+TEST_P(LibraryTest, Attention) {
+  ExpectReferences<AttentionCase>(target().attention_types, {{2, 2, 64, 64, 64, 64, false},
+                                                             {1, 2, 300, 300, 32, 32, true},
+                                                             {1, 3, 5, 531, 40, 24, false}});
+}
+
+TEST_P(LibraryTest, NamesEveryCallThatItRefuses) {
+  GemmStep product = MakeStep(GemmCase{4, 4, 4}, ElementType::kS16);
+  ConvolutionStep convolution = MakeStep(ConvolutionCase{1, 2, 2, {4, 4}}, ElementType::kS16);
+  AttentionStep attention = MakeStep(AttentionCase{1, 1, 4, 4, 8, 8, false}, ElementType::kS16);
+  product.call_id = 7;
+  convolution.call_id = 8;
+  attention.call_id = 9;
+  const Step loop = {WhileStep{.trip_count = 2, .body = {{convolution}}}};
+  const Loaded loaded =
+      Must(device().Load(std::make_shared<Plan>(Plan{.steps = {{product}, loop, {attention}}})));
+  EXPECT_EQ(loaded.program, nullptr);
+  EXPECT_THAT(loaded.refused_calls, testing::ElementsAre(7, 8, 9));
+}
+
+// The CPU refuses none of these, however odd.
+class CpuLibraryTest : public LibraryTest {
+ protected:
+  int64_t UpTo(int64_t most) { return 1 + static_cast<int64_t>(random_() % most); }
+  bool Flip() { return UpTo(2) == 1; }
+
+ private:
+  std::mt19937 random_{5};
+};
+
+TEST_P(CpuLibraryTest, RandomProducts) {
+  std::vector<GemmCase> cases;
+  for (int i = 0; i < 80; ++i) {
+    const Extras extras{Flip(), Flip(), static_cast<Activation>(UpTo(3) - 1)};
+    cases.push_back({UpTo(UpTo(40)), UpTo(UpTo(90)), UpTo(UpTo(600)), extras, Flip(), Flip(),
+                     Dims(UpTo(2) - 1, 2), UpTo(3) - 1});
+  }
+  ExpectReferences({ElementType::kF32}, cases);
+}
+
+TEST_P(CpuLibraryTest, RandomConvolutions) {
+  std::vector<ConvolutionCase> cases;
+  for (int i = 0; i < 50; ++i) {
+    const int64_t groups = UpTo(UpTo(3));
+    const Dims size = UpTo(6) == 1 ? Dims{5, 6, 5} : Dims{4 + UpTo(5), 4 + UpTo(9)};
+    cases.push_back({UpTo(2), groups * UpTo(UpTo(50)), groups * (3 + UpTo(15)), size, UpTo(3),
+                     UpTo(3), UpTo(4) - 1, UpTo(4) - 1, Flip() ? kResidual : Extras{}, groups,
+                     UpTo(2)});
+  }
+  cases.push_back({1, 24, 24, {9, 8}, 3, 2, 0, 1, kResidual, 24});
+  ExpectReferences({ElementType::kF32}, cases);
+}
+
+TEST_P(CpuLibraryTest, RandomAttention) {
+  std::vector<AttentionCase> cases = {{1, 1, 600, 270, 3, 5, true},
+                                      {1, 1, 3, 256, 256, 300, false}};
+  for (int i = 0; i < 20; ++i) {
+    cases.push_back({UpTo(2), UpTo(2), UpTo(110), UpTo(UpTo(600)), UpTo(20), UpTo(20), Flip()});
+  }
+  ExpectReferences({ElementType::kF32}, cases);
+}
+
+TEST_P(CpuLibraryTest, NanSurvivesActivationsAndSoftmax) {
+  plant_nan_ = true;
+  const std::vector f32 = {ElementType::kF32};
+  ExpectReferences<GemmCase>(f32, {{12, 70, 9, kBiasRelu}, {12, 70, 9, kBiasGelu}});
+  ExpectReferences<ConvolutionCase>(f32, {{1, 8, 8, {6, 6}, 3, 1, 1, 1, kBiasRelu},
+                                          {1, 16, 16, {6, 6}, 3, 1, 1, 1, kBiasRelu, 16}});
+  ExpectReferences<AttentionCase>(f32, {{1, 1, 20, 20, 8, 8, true}});
+}
+
+INSTANTIATE_TEST_SUITE_P(All, LibraryTest, testing::Values("cpu", "cuda", "rocm"), BackendName);
+INSTANTIATE_TEST_SUITE_P(All, CpuLibraryTest, testing::Values("cpu"), BackendName);
+
+}  // namespace
+}  // namespace tensord::backends
