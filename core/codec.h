@@ -65,7 +65,7 @@ class Encoder {
   template <typename... T>
   void Write(const std::variant<T...>& value) {
     Write(uint64_t{value.index()});
-    std::visit([this](const auto& alternative) { Write(alternative); }, value);
+    std::visit([&](const auto& alternative) { Write(alternative); }, value);
   }
   void Write(const std::string& text);
   void Write(const Shape& shape);
