@@ -15,9 +15,24 @@ Wide Times(Wide a, Wide b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
 
+Wide Polar(long double radius, long double angle) {
+  return {radius * std::cos(angle), radius * std::sin(angle)};
+}
+
+// C keeps a zero real part beside an undefined imaginary one, and XLA does not.
+Wide ComplexTanh(Wide z) {
+  const Wide result = std::tanh(z);
+  return std::isnan(result.imag()) ? Wide(result.imag(), result.imag()) : result;
+}
+
+Wide ComplexTan(Wide z) {
+  const Wide turned = ComplexTanh({-z.imag(), z.real()});
+  return {turned.imag(), -turned.real()};
+}
+
 Wide ComplexExpm1(Wide z) {
   if (z.imag() == 0) return {std::expm1(z.real()), z.imag()};
-  if (std::abs(z) > 1) return std::exp(z) - 1.0L;
+  if (std::abs(z) > 1) return Polar(std::exp(z.real()), z.imag()) - 1.0L;
   const long double half_sine = std::sin(z.imag() / 2);
   return {std::expm1(z.real()) * std::cos(z.imag()) - 2 * half_sine * half_sine,
           std::exp(z.real()) * std::sin(z.imag())};
@@ -32,8 +47,13 @@ Wide ComplexPower(Wide base, Wide exponent) {
   if (exponent == 0.0L || base == 1.0L) return 1;
   const bool both_real = base.imag() == 0 && exponent.imag() == 0;
   if (both_real && base.real() == 0 && exponent.real() > 0) return 0;
-  if (both_real && base.real() > 0) return std::pow(base.real(), exponent.real());
-  return std::exp(Times(exponent, std::log(base)));
+  if (both_real && base.real() > 0 && std::isinf(base.real()) && !std::isnan(exponent.real())) {
+    return std::pow(base.real(), exponent.real());
+  }
+  const long double radius = std::abs(base);
+  const long double angle = std::arg(base);
+  return Polar(std::pow(radius, exponent.real()) * std::exp(-exponent.imag() * angle),
+               exponent.real() * angle + exponent.imag() * std::log(radius));
 }
 
 Wide ComplexAtan2(Wide y, Wide x) {
@@ -75,8 +95,8 @@ Wide WideArithmetic(Opcode opcode, Wide a, Wide b) {
     case Opcode::kSine:     return std::sin(a);
     case Opcode::kSinh:     return std::sinh(a);
     case Opcode::kSqrt:     return std::sqrt(a);
-    case Opcode::kTan:      return std::tan(a);
-    case Opcode::kTanh:     return std::tanh(a);
+    case Opcode::kTan:      return ComplexTan(a);
+    case Opcode::kTanh:     return ComplexTanh(a);
     default:                return 0;  // The verifier admits no other op for these types.
       // clang-format on
   }
