@@ -39,7 +39,8 @@ std::string FloatText(ElementType type, uint64_t bits) {
   const double value = DecodeFloat(type, bits);
   if (std::isnan(value)) {
     const char* name = std::signbit(value) ? "-nan" : "nan";
-    if (bits == EncodeFloat(type, value)) return name;
+    const double plain = std::copysign(std::numeric_limits<double>::quiet_NaN(), value);
+    if (bits == EncodeFloat(type, plain)) return name;
     const uint64_t payload = bits & ((uint64_t{1} << FormatOf(type).mantissa_bits) - 1);
     return absl::StrFormat("%s(0x%x)", name, payload);
   }

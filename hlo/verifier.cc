@@ -16,6 +16,8 @@ namespace {
 // A name is short but its tuple can be long, so a small program could ask for endless comparisons
 // of shapes. This bounds their sum, in tuple elements.
 constexpr int64_t kMaxShapeWork = int64_t{1} << 26;
+// Shape rules take memory for each operand.
+constexpr int64_t kMaxOperands = int64_t{1} << 20;
 
 // What its callers need to know of a verified computation.
 struct Summary {
@@ -63,6 +65,9 @@ class Verifier {
 
   absl::Status CheckInstruction(const Instruction& instruction, Summary& summary) {
     TD_ASSIGN_OR_RETURN(const int64_t weight, Weigh(instruction.shape, 0));
+    if (std::ssize(instruction.operands) > kMaxOperands) {
+      return LimitError("the number of operands", "for one instruction", kMaxOperands);
+    }
     int64_t operands_weight = 0;
     for (size_t i = 0; i < instruction.operands.size(); ++i) {
       const auto found = weights_.find(instruction.operands[i]);
@@ -83,29 +88,29 @@ class Verifier {
   }
 
   absl::Status CheckCalls(const Instruction& instruction, Summary& summary) {
-    ++summary.inlined_instructions;
+    TD_RETURN_IF_ERROR(Count(1, summary));
     for (const Computation* callee : instruction.called) {
       TD_REQUIRE(callee != nullptr, "a called computation is missing");
       const auto found = summaries_.find(callee);
       TD_REQUIRE(found != summaries_.end(), "the call of computation '%s' is recursive",
                  Excerpt(callee->name));
       summary.depth = std::max(summary.depth, found->second.depth + 1);
-      if (__builtin_add_overflow(summary.inlined_instructions, found->second.inlined_instructions,
-                                 &summary.inlined_instructions)) {
-        return TooManyInstructions();
-      }
+      TD_RETURN_IF_ERROR(Count(found->second.inlined_instructions, summary));
       shape_work_ += found->second.signature_weight;
     }
     if (summary.depth > limits_.max_nesting) {
       return LimitError("the depth of calls", "max_nesting", limits_.max_nesting);
     }
-    if (summary.inlined_instructions > limits_.max_instructions) return TooManyInstructions();
     return absl::OkStatus();
   }
 
-  absl::Status TooManyInstructions() const {
-    return LimitError("the number of instructions, with calls inlined,", "max_instructions",
-                      limits_.max_instructions);
+  absl::Status Count(int64_t instructions, Summary& summary) const {
+    if (instructions > limits_.max_instructions - summary.inlined_instructions) {
+      return LimitError("the number of instructions, with calls inlined,", "max_instructions",
+                        limits_.max_instructions);
+    }
+    summary.inlined_instructions += instructions;
+    return absl::OkStatus();
   }
 
   // The number of arrays, tokens and tuples in a shape. The limit bounds the recursion.

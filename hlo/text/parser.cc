@@ -208,15 +208,21 @@ class Parser {
     op.operands = {Add(scope, std::move(product)), op.operand(2)};
   }
 
-  // Only where arrays are all that is involved: nested tuples could double in size on each line.
+  // Stated shapes cost their text, but inferred ones could double in size on each line. So they
+  // are flat, within the rank limit, and made from a bounded number of operands in all.
   void InferOmittedShape(Instruction& op) {
     const auto is_array = [](const Instruction* operand) { return operand->shape.is_array(); };
     const auto is_read = [](const Computation* callee) { return callee->root != nullptr; };
-    if ((op.opcode == Opcode::kGetTupleElement || std::ranges::all_of(op.operands, is_array)) &&
+    constexpr int64_t kMaxOperands = int64_t{1} << 20;
+    inferred_from_ += std::ssize(op.operands);
+    if (inferred_from_ <= kMaxOperands &&
+        (op.opcode == Opcode::kGetTupleElement || std::ranges::all_of(op.operands, is_array)) &&
         std::ranges::all_of(op.called, is_read)) {
       absl::StatusOr<Shape> shape = InferShape(op);
       if (!shape.ok()) return FailAt(op, shape.status());
       op.shape = *std::move(shape);
+      if (op.rank() > limits_.max_rank)
+        FailAt(op, LimitError("the rank", "max_rank", limits_.max_rank));
       if (op.shape.is_array() || op.opcode == Opcode::kTuple) return;
     }
     FailAt(op, absl::InvalidArgumentError("expected a shape before the opcode"));
@@ -373,6 +379,7 @@ class Parser {
   absl::flat_hash_map<std::string_view, Computation*> computations_;
   std::vector<std::pair<std::string_view, Computation*>> first_uses_;  // A call may come first.
   int64_t instruction_count_ = 0;
+  int64_t inferred_from_ = 0;  // Operands of instructions without a stated shape.
   int64_t depth_ = 0;
 };
 
