@@ -26,7 +26,10 @@ inline testing::AssertionResult Succeeded(const absl::Status& status) {
 
 // EXPECT_THAT(result, StatusIs(absl::StatusCode::kNotFound, HasSubstr("handle 7"))).
 // The code may be Abseil's or tensord's.
-MATCHER_P2(StatusIs, code, message, "") {
+MATCHER_P2(StatusIs, code, message,
+           std::string(negation ? "is not " : "is ") +
+               std::string(Name(static_cast<StatusCode>(code))) + " with a message that " +
+               testing::DescribeMatcher<std::string>(message)) {
   const absl::Status status = StatusOf(arg);
   *result_listener << "whose status is " << status;
   return static_cast<int>(status.code()) == static_cast<int>(code) &&
