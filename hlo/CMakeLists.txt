@@ -11,3 +11,7 @@ foreach(reader td_hlo_text td_stablehlo)
     target_link_libraries(td_hlo PRIVATE ${reader})
   endif()
 endforeach()
+
+if(TENSORD_BUILD_TESTS)
+  td_add_folder(operations_doc)
+endif()
