@@ -27,6 +27,7 @@ endif()
 set(TENSORD_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 if(TENSORD_SANITIZE)
   add_compile_options(-fsanitize=${TENSORD_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)  # Checks indices that ASan cannot.
   add_link_options(-fsanitize=${TENSORD_SANITIZE})
 endif()
 
