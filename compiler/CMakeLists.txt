@@ -1,4 +1,9 @@
 add_library(td_rewrite STATIC rewrite.cc)
 target_link_libraries(td_rewrite PUBLIC td_hlo)
 
-td_add_folder(expanders)
+foreach(folder index expanders passes lowering fusion codegen plan)
+  add_subdirectory(${folder})
+endforeach()
+
+add_library(td_compiler STATIC compiler.cc options.cc)
+target_link_libraries(td_compiler PUBLIC td_hlo PRIVATE td_expanders td_passes td_lowering td_plan)

@@ -23,4 +23,9 @@ absl::StatusOr<bool> Rewrite(hlo::Module& module, hlo::Computation& computation,
 // The same for every computation that the entry reaches, callees first.
 absl::StatusOr<bool> Rewrite(hlo::Module& module, Rewriter rewriter);
 
+// Of a flat module, the computations that run as steps: the entry and those of loops and branches,
+// callees first. The others are combiners, or belong to a fusion or library call.
+std::vector<hlo::Computation*> StepComputations(const hlo::Module& module);
+absl::StatusOr<bool> RewriteSteps(hlo::Module& module, Rewriter rewriter);
+
 }  // namespace tensord::compiler

@@ -1,5 +1,6 @@
 #include <absl/container/flat_hash_map.h>
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -8,6 +9,20 @@
 #include "core/status_macros.h"
 
 namespace tensord::compiler {
+namespace {
+
+absl::StatusOr<bool> RewriteEach(hlo::Module& module,
+                                 const std::vector<hlo::Computation*>& computations,
+                                 Rewriter rewriter) {
+  bool changed = false;
+  for (hlo::Computation* computation : computations) {
+    TD_ASSIGN_OR_RETURN(const bool rewritten, Rewrite(module, *computation, rewriter));
+    changed |= rewritten;
+  }
+  return changed;
+}
+
+}  // namespace
 
 absl::StatusOr<bool> Rewrite(hlo::Module& module, hlo::Computation& computation,
                              Rewriter rewriter) {
@@ -35,12 +50,25 @@ absl::StatusOr<bool> Rewrite(hlo::Module& module, hlo::Computation& computation,
 }
 
 absl::StatusOr<bool> Rewrite(hlo::Module& module, Rewriter rewriter) {
-  bool changed = false;
-  for (hlo::Computation* computation : module.CalleesFirst()) {
-    TD_ASSIGN_OR_RETURN(const bool rewritten, Rewrite(module, *computation, rewriter));
-    changed |= rewritten;
+  return RewriteEach(module, module.CalleesFirst(), rewriter);
+}
+
+std::vector<hlo::Computation*> StepComputations(const hlo::Module& module) {
+  std::vector<hlo::Computation*> found = {module.entry};
+  // Each has one caller once the module is flat.
+  for (size_t i = 0; i < found.size(); ++i) {
+    for (const auto& op : found[i]->instructions) {
+      if (op->opcode == hlo::Opcode::kWhile || op->opcode == hlo::Opcode::kConditional) {
+        found.insert(found.end(), op->called.begin(), op->called.end());
+      }
+    }
   }
-  return changed;
+  std::ranges::reverse(found);
+  return found;
+}
+
+absl::StatusOr<bool> RewriteSteps(hlo::Module& module, Rewriter rewriter) {
+  return RewriteEach(module, StepComputations(module), rewriter);
 }
 
 }  // namespace tensord::compiler

@@ -52,6 +52,8 @@ struct Computation {
   std::vector<std::unique_ptr<Instruction>> instructions;
   std::vector<Instruction*> parameters;  // By number.
   Instruction* root = nullptr;
+  // Of a loop's condition: how often it holds, once the compiler has worked that out.
+  std::optional<int64_t> trip_count;
 };
 
 // A parameter leaf that the caller may give up, and the result leaf that should take its memory.

@@ -1,0 +1,161 @@
+#include <absl/strings/str_cat.h>
+#include <llvm/IR/IntrinsicsAMDGPU.h>
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/FileUtilities.h>
+#include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Support/Program.h>
+#include <llvm/TargetParser/TargetParser.h>
+
+#include "compiler/codegen/machine.h"
+
+namespace tensord::compiler {
+namespace {
+
+// Version 4 loads in every ROCm from 4.2 on.
+constexpr int kCodeObjectVersion = 400;
+
+// A file that is removed with this object.
+class TemporaryFile {
+ public:
+  explicit TemporaryFile(const std::string& contents) {
+    int descriptor = -1;
+    if (llvm::sys::fs::createTemporaryFile("tensord", "o", descriptor, path_)) return;
+    remover_.setFile(path_);
+    llvm::raw_fd_ostream stream(descriptor, true);
+    stream << contents;
+    stream.close();
+    written_ = !stream.has_error();
+    stream.clear_error();
+  }
+
+  bool written() const { return written_; }
+  llvm::StringRef path() const { return path_; }
+
+ private:
+  llvm::SmallString<64> path_;
+  llvm::FileRemover remover_;
+  bool written_ = false;
+};
+
+class AmdgpuMachine final : public GpuMachine {
+ public:
+  AmdgpuMachine(const Target& target, int optimization_level)
+      : GpuMachine(target, optimization_level) {}
+
+  llvm::Function* DeclareKernel(llvm::Module& module, const std::string& symbol, int buffers,
+                                int block_threads) const override {
+    if (module.getModuleFlag("amdhsa_code_object_version") == nullptr) {
+      module.addModuleFlag(llvm::Module::Override, "amdhsa_code_object_version",
+                           kCodeObjectVersion);
+    }
+    llvm::Function* function = DeclareWithBuffers(module, symbol, buffers);
+    function->setCallingConv(llvm::CallingConv::AMDGPU_KERNEL);
+    function->addFnAttr("amdgpu-flat-work-group-size", absl::StrCat("1,", block_threads));
+    return function;
+  }
+
+  Value CallMath(Ir& ir, const std::string& name, const Values& arguments) const override {
+    const std::string symbol =
+        absl::StrCat("__ocml_", name, "_f", arguments[0]->getType()->getScalarSizeInBits());
+    return ir.EachLane(arguments, [&](const Values& lane) { return CallPure(ir, symbol, lane); });
+  }
+
+  Value Accelerate(Ir& /*ir*/, hlo::Opcode /*opcode*/, ElementType /*type*/,
+                   const Values& /*arguments*/) const override {
+    return nullptr;
+  }
+
+  Value ThreadId(Ir& ir) const override {
+    return ir.CreateIntrinsic(llvm::Intrinsic::amdgcn_workitem_id_x, {}, {});
+  }
+
+  Value BlockId(Ir& ir) const override {
+    return ir.CreateIntrinsic(llvm::Intrinsic::amdgcn_workgroup_id_x, {}, {});
+  }
+
+  Value ShuffleXor(Ir& ir, Value word, int distance, int /*group*/) const override {
+    // Blocks have one dimension, so the low bits of a thread's id are its place in its wave.
+    Value source = ir.CreateAnd(ir.CreateXor(ThreadId(ir), distance), target().warp_size - 1);
+    return ir.CreateIntrinsic(llvm::Intrinsic::amdgcn_ds_bpermute, {},
+                              {ir.CreateShl(source, 2), word});
+  }
+
+  void Barrier(Ir& ir) const override {
+    const llvm::SyncScope::ID block = ir.getContext().getOrInsertSyncScopeID("workgroup");
+    ir.CreateFence(llvm::AtomicOrdering::Release, block);
+    ir.CreateIntrinsic(llvm::Intrinsic::amdgcn_s_barrier, {}, {});
+    ir.CreateFence(llvm::AtomicOrdering::Acquire, block);
+  }
+
+  llvm::SyncScope::ID DeviceScope(Ir& ir) const override {
+    return ir.getContext().getOrInsertSyncScopeID("agent");
+  }
+
+ private:
+  absl::StatusOr<std::string> FindMathLibrary() const override {
+    if (!target().device_library_path.empty()) return target().device_library_path + "/ocml.bc";
+    std::string path =
+        FirstExisting({"/opt/rocm/amdgcn/bitcode/ocml.bc", "/opt/rocm-*/amdgcn/bitcode/ocml.bc",
+                       "/usr/lib/*/amdgcn/bitcode/ocml.bc",
+                       "/usr/lib/llvm-*/lib/clang/*/amdgcn/bitcode/ocml.bc"});
+    if (!path.empty()) return path;
+    return absl::FailedPreconditionError(
+        "this program needs ocml.bc (the package rocm-device-libs), which is not under /opt/rocm "
+        "or /usr/lib; install it, or give the daemon its folder");
+  }
+
+  // ocml reads its settings from constants. Older ROCm releases lack those of newer GPUs.
+  void AfterLinking(llvm::Module& module) const override {
+    const llvm::AMDGPU::IsaVersion isa = llvm::AMDGPU::getIsaVersion(target().architecture);
+    const std::pair<const char*, unsigned> settings[] = {
+        {"__oclc_ISA_version", isa.Major * 1000 + isa.Minor * 100 + isa.Stepping},
+        {"__oclc_ABI_version", kCodeObjectVersion},
+        {"__oclc_correctly_rounded_sqrt32", 1},
+        {"__oclc_daz_opt", 0},
+        {"__oclc_finite_only_opt", 0},
+        {"__oclc_unsafe_math_opt", 0},
+        {"__oclc_wavefrontsize64", target().warp_size == 64 ? 1 : 0},
+    };
+    for (const auto& [name, value] : settings) {
+      llvm::GlobalVariable* setting = module.getNamedGlobal(name);
+      if (setting == nullptr) continue;
+      setting->setInitializer(llvm::ConstantInt::get(setting->getValueType(), value));
+      setting->setConstant(true);
+      setting->setLinkage(llvm::GlobalValue::InternalLinkage);
+    }
+  }
+
+  absl::StatusOr<std::string> Package(std::string code) const override {
+    std::string linker = target().linker_path;
+    if (linker.empty()) {
+      linker =
+          FirstExisting({"/usr/bin/ld.lld-19", "/opt/rocm/llvm/bin/ld.lld", "/usr/bin/ld.lld"});
+    }
+    if (linker.empty()) {
+      return absl::FailedPreconditionError(
+          "ROCm code needs the linker ld.lld (the package lld-19); install it, or give the daemon "
+          "its path");
+    }
+    const TemporaryFile object(code);
+    const TemporaryFile linked("");
+    if (!object.written() || !linked.written()) {
+      return absl::ResourceExhaustedError("cannot write a temporary file for the linker");
+    }
+    const int exit_status = llvm::sys::ExecuteAndWait(
+        linker,
+        {linker, "-shared", "--no-undefined", "--threads=1", object.path(), "-o", linked.path()});
+    const auto result = llvm::MemoryBuffer::getFile(linked.path());
+    if (exit_status != 0 || !result) {
+      return absl::InternalError(absl::StrCat(linker, " failed with status ", exit_status));
+    }
+    return (*result)->getBuffer().str();
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Machine> NewAmdgpuMachine(const Target& target, int optimization_level) {
+  return std::make_unique<AmdgpuMachine>(target, optimization_level);
+}
+
+}  // namespace tensord::compiler

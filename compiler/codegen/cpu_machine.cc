@@ -1,0 +1,70 @@
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <llvm/Analysis/VectorUtils.h>
+
+#include "compiler/codegen/machine.h"
+
+namespace tensord::compiler {
+namespace {
+
+class CpuMachine final : public Machine {
+ public:
+  CpuMachine(const Target& target, int optimization_level) : Machine(target, optimization_level) {}
+
+  llvm::Function* DeclareKernel(llvm::Module& module, const std::string& symbol, int /*buffers*/,
+                                int /*block_threads*/) const override {
+    llvm::IRBuilder<> types(module.getContext());
+    auto* type = llvm::FunctionType::get(
+        types.getVoidTy(), {types.getPtrTy(), types.getInt64Ty(), types.getInt64Ty()}, false);
+    auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, symbol, module);
+    const std::string bits = absl::StrCat(8 * target().vector_bytes);
+    function->addFnAttr("prefer-vector-width", bits);
+    function->addFnAttr("min-legal-vector-width", bits);
+    function->setDoesNotThrow();
+    return function;
+  }
+
+  Value CallMath(Ir& ir, const std::string& name, const Values& arguments) const override {
+    const bool is_f32 = arguments[0]->getType()->getScalarType()->isFloatTy();
+    const std::string scalar = absl::StrCat(name, is_f32 ? "f" : "");
+    const int lanes = LanesOf(arguments[0]);
+    if (lanes == 1 || !HasFeature("+avx2") || name == "fmod") {
+      return ir.EachLane(arguments, [&](const Values& lane) { return CallPure(ir, scalar, lane); });
+    }
+    // glibc's libmvec, one register at a time.
+    const int width = target().vector_bytes / (is_f32 ? 4 : 8);
+    const std::string symbol = absl::StrCat("_ZGV", target().vector_bytes == 64 ? "e" : "d", "N",
+                                            width, std::string(arguments.size(), 'v'), "_", scalar);
+    Values parts;
+    for (int first = 0; first < lanes; first += width) {
+      llvm::SmallVector<int, 16> picks(width);
+      for (int lane = 0; lane < width; ++lane) picks[lane] = std::min(first + lane, lanes - 1);
+      Values part;
+      for (Value argument : arguments) part.push_back(ir.Shuffle(argument, picks));
+      parts.push_back(CallPure(ir, symbol, part));
+    }
+    return ir.Lanes(parts.size() == 1 ? parts[0] : llvm::concatenateVectors(ir, parts), 0, lanes);
+  }
+
+  Value Accelerate(Ir& ir, hlo::Opcode opcode, ElementType /*type*/,
+                   const Values& arguments) const override {
+    if (opcode != hlo::Opcode::kMaximum && opcode != hlo::Opcode::kMinimum) return nullptr;
+    return opcode == hlo::Opcode::kMaximum ? ir.CreateMaximum(arguments[0], arguments[1])
+                                           : ir.CreateMinimum(arguments[0], arguments[1]);
+  }
+
+  bool ConvertsF16() const override { return HasFeature("+f16c"); }
+
+ private:
+  bool HasFeature(const char* feature) const {
+    return absl::StrContains(absl::StrCat(target().features, ","), absl::StrCat(feature, ","));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Machine> NewCpuMachine(const Target& target, int optimization_level) {
+  return std::make_unique<CpuMachine>(target, optimization_level);
+}
+
+}  // namespace tensord::compiler

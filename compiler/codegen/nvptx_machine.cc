@@ -1,0 +1,129 @@
+#include <absl/strings/str_cat.h>
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+#include <cstdlib>
+#include <numbers>
+
+#include "compiler/codegen/machine.h"
+
+namespace tensord::compiler {
+namespace {
+
+using hlo::Opcode;
+
+// A PTX instruction from f32 registers to one, in each lane.
+Value Ptx(Ir& ir, const std::string& instruction, const Values& arguments) {
+  const bool binary = arguments.size() == 2;
+  const std::vector<llvm::Type*> types(arguments.size(), ir.getFloatTy());
+  auto* assembly = llvm::InlineAsm::get(llvm::FunctionType::get(types[0], types, false),
+                                        instruction + (binary ? " $0, $1, $2;" : " $0, $1;"),
+                                        binary ? "=f,f,f" : "=f,f", false);
+  return ir.EachLane(arguments, [&](const Values& lane) {
+    llvm::CallInst* call = ir.CreateCall(assembly, lane);
+    call->setDoesNotAccessMemory();
+    return call;
+  });
+}
+
+class NvptxMachine final : public GpuMachine {
+ public:
+  NvptxMachine(const Target& target, int optimization_level)
+      : GpuMachine(target, optimization_level), has_bf16_(target.architecture >= "sm_80") {}
+
+  llvm::Function* DeclareKernel(llvm::Module& module, const std::string& symbol, int buffers,
+                                int block_threads) const override {
+    llvm::Function* function = DeclareWithBuffers(module, symbol, buffers);
+    llvm::IRBuilder<> values(module.getContext());
+    for (const auto& [name, value] : {std::pair("kernel", 1), {"maxntidx", block_threads}}) {
+      module.getOrInsertNamedMetadata("nvvm.annotations")
+          ->addOperand(llvm::MDNode::get(
+              module.getContext(),
+              {llvm::ValueAsMetadata::get(function), llvm::MDString::get(module.getContext(), name),
+               llvm::ValueAsMetadata::get(values.getInt32(value))}));
+    }
+    return function;
+  }
+
+  Value CallMath(Ir& ir, const std::string& name, const Values& arguments) const override {
+    const bool is_f32 = arguments[0]->getType()->getScalarType()->isFloatTy();
+    const std::string symbol = absl::StrCat("__nv_", name, is_f32 ? "f" : "");
+    return ir.EachLane(arguments, [&](const Values& lane) { return CallPure(ir, symbol, lane); });
+  }
+
+  // Division and rsqrt are within 2 ulp, as in XLA. The rest is far more exact than 16-bit floats.
+  Value Accelerate(Ir& ir, Opcode opcode, ElementType type, const Values& x) const override {
+    if (type == ElementType::kF64) return nullptr;
+    if (opcode == Opcode::kDivide) return Ptx(ir, "div.full.f32", x);
+    if (opcode == Opcode::kRsqrt) return Ptx(ir, "rsqrt.approx.f32", x);
+    if (opcode == Opcode::kMaximum && has_bf16_) return Ptx(ir, "max.NaN.f32", x);
+    if (opcode == Opcode::kMinimum && has_bf16_) return Ptx(ir, "min.NaN.f32", x);
+    if (ByteWidth(type) != 2) return nullptr;
+    if (opcode == Opcode::kTanh && has_bf16_) return Ptx(ir, "tanh.approx.f32", x);
+    if (opcode != Opcode::kExp) return nullptr;
+    return Ptx(ir, "ex2.approx.ftz.f32",
+               {ir.CreateFMul(x[0], FloatLike(x[0], std::numbers::log2e))});
+  }
+
+  Value RoundToBf16(Ir& ir, Value value) const override {
+    if (!has_bf16_) return nullptr;
+    auto* type =
+        llvm::FunctionType::get(ir.getInt32Ty(), {ir.getFloatTy(), ir.getFloatTy()}, false);
+    auto* pack = llvm::InlineAsm::get(type, "cvt.rn.bf16x2.f32 $0, $2, $1;", "=r,f,f", false);
+    const int lanes = LanesOf(value);
+    Values words;
+    for (int lane = 0; lane < lanes; lane += 2) {
+      llvm::CallInst* word = ir.CreateCall(
+          pack, {ir.Lane(value, lane), ir.Lane(value, std::min(lane + 1, lanes - 1))});
+      word->setDoesNotAccessMemory();
+      words.push_back(word);
+    }
+    if (lanes == 1) return ir.CreateTrunc(words[0], ir.getInt16Ty());
+    llvm::Type* halves = WithLanes(ir.getInt16Ty(), 2 * static_cast<int>(words.size()));
+    return ir.Lanes(ir.CreateBitCast(ir.Pack(words), halves), 0, lanes);
+  }
+
+  Value ThreadId(Ir& ir) const override {
+    return ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x, {}, {});
+  }
+
+  Value BlockId(Ir& ir) const override {
+    return ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}, {});
+  }
+
+  Value ShuffleXor(Ir& ir, Value word, int distance, int group) const override {
+    Value members = ir.getInt32(~uint32_t{0} >> (32 - group));
+    if (group < 32) members = ir.CreateShl(members, ir.CreateAnd(ThreadId(ir), 32 - group));
+    return ir.CreateIntrinsic(llvm::Intrinsic::nvvm_shfl_sync_bfly_i32, {},
+                              {members, word, ir.getInt32(distance), ir.getInt32(31)});
+  }
+
+  void Barrier(Ir& ir) const override {
+    ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier0, {}, {});
+  }
+
+  llvm::SyncScope::ID DeviceScope(Ir& /*ir*/) const override { return llvm::SyncScope::System; }
+
+ private:
+  absl::StatusOr<std::string> FindMathLibrary() const override {
+    if (!target().device_library_path.empty()) return target().device_library_path;
+    std::string path = FirstExisting({"/usr/local/cuda/nvvm/libdevice/libdevice.10.bc",
+                                      "/usr/local/cuda-*/nvvm/libdevice/libdevice.10.bc",
+                                      "/opt/cuda/nvvm/libdevice/libdevice.10.bc",
+                                      "/usr/lib/nvidia-cuda-toolkit/libdevice/libdevice.10.bc"});
+    if (!path.empty()) return path;
+    return absl::FailedPreconditionError(
+        "this program needs libdevice.10.bc of the CUDA toolkit, which is not under "
+        "/usr/local/cuda; install it, or give the daemon its path");
+  }
+
+  bool has_bf16_;
+};
+
+}  // namespace
+
+std::unique_ptr<Machine> NewNvptxMachine(const Target& target, int optimization_level) {
+  return std::make_unique<NvptxMachine>(target, optimization_level);
+}
+
+}  // namespace tensord::compiler

@@ -1,0 +1,157 @@
+#include "compiler/codegen/schedule.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "compiler/fusion/site.h"
+#include "compiler/index/dims.h"
+#include "compiler/index/op_facts.h"
+
+namespace tensord::compiler {
+namespace {
+
+constexpr int kCacheLineBytes = 64;
+constexpr int kGpuAccessBytes = 16;
+constexpr int kGpuBlockThreads = 256;
+constexpr int kGpuMaxRowThreads = 1024;
+constexpr int kGpuVectorsPerThread = 4;
+constexpr int kGpuThreadsPerUnit = 512;  // Fewer leave a multiprocessor waiting for memory.
+constexpr double kCpuTaskNanoseconds = 10'000;
+constexpr int64_t kCpuTileBytes = int64_t{128} << 10;  // Of the rows that pass one panel.
+
+int FloorPowerOfTwo(int64_t n) {
+  return static_cast<int>(
+      std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(n, 1, 1 << 30))));
+}
+
+int CeilPowerOfTwo(int64_t n) { return FloorPowerOfTwo(2 * n - 1); }
+
+// The lanes of a scatter must stay within one window.
+bool MustBeScalar(const KernelAnalysis& kernel, const Target& target) {
+  if (kernel.dims.empty()) return kernel.row_rank < 0;
+  if (kernel.hero->opcode != hlo::Opcode::kScatter) return false;
+  const auto& spec = kernel.hero->get<hlo::Indexing>();
+  const bool atomic = target.is_gpu() && !spec.unique_indices;
+  return atomic || !Contains(spec.window_dims, RealAxes(IterationDims(*kernel.hero)).back());
+}
+
+int64_t ReductionLength(const KernelAnalysis& kernel) {
+  int64_t length = 1;
+  for (const hlo::Instruction* reduce : kernel.column_reduces) {
+    length = std::max(length, Product(ReducedDims(*reduce)));
+  }
+  return length;
+}
+
+void TileForCpu(const KernelAnalysis& kernel, const Target& target, Schedule& schedule) {
+  const int bytes = std::max(kernel.widest_value_bytes, 4);
+  const int register_lanes = target.vector_bytes / bytes;
+  const int64_t last = kernel.dims.back();
+  if (kernel.reuse_axis >= 0) {
+    // Six rows of accumulators, one row of the right operand and a broadcast fill the registers.
+    const int64_t rows = kernel.dims[kernel.reuse_axis];
+    schedule.lanes = ContractionLanes(target, bytes);
+    schedule.tile_axis = kernel.reuse_axis;
+    schedule.tile = rows % 6 != 0 && rows % 4 == 0 && rows <= 20 ? 4 : 6;
+    schedule.jammed = true;
+    schedule.unroll = 2;
+    schedule.chunk = kCpuTileBytes / (ReductionLength(kernel) * bytes * schedule.tile);
+    schedule.chunk = std::clamp<int64_t>(schedule.chunk, 4, 64);
+  } else if (kernel.transposed_axis >= 0 && kernel.column_reduces.empty()) {
+    const int tile = kernel.body_size > 8 ? register_lanes : kCacheLineBytes / bytes;
+    schedule.lanes = std::min(register_lanes, 8);
+    schedule.tile_axis = kernel.transposed_axis;
+    schedule.tile = std::min(tile, FloorPowerOfTwo(kernel.dims[kernel.transposed_axis]));
+    schedule.chunk = kCacheLineBytes / schedule.lanes;
+  } else if (last <= register_lanes / 2 && kernel.dims.size() > 1 &&
+             !UpdatesInPlace(*kernel.hero)) {
+    schedule.tile_axis = static_cast<int>(kernel.dims.size()) - 2;
+    schedule.tile = register_lanes;
+  }
+}
+
+Schedule ScheduleForCpu(const KernelAnalysis& kernel, const Target& target) {
+  Schedule schedule;
+  // Several registers hide the latency of an accumulator, but multiply the code to compile.
+  const bool reduces = kernel.row_rank >= 0 || !kernel.column_reduces.empty();
+  const int registers = (kernel.body_size <= 24 ? 2 : 1) * (reduces ? 2 : 1);
+  schedule.lanes = registers * target.vector_bytes / std::max(kernel.widest_value_bytes, 4);
+  if (MustBeScalar(kernel, target)) schedule.lanes = 1;
+  if (kernel.row_rank >= 0 || kernel.dims.empty()) return schedule;
+
+  const double block_nanoseconds = EstimateNanoseconds(kernel, target) * schedule.lanes /
+                                   static_cast<double>(Product(kernel.dims));
+  schedule.chunk = static_cast<int64_t>(std::max(kCpuTaskNanoseconds / block_nanoseconds, 1.0));
+  if (schedule.lanes > 1) TileForCpu(kernel, target, schedule);
+  return schedule;
+}
+
+void ShareRows(const KernelAnalysis& kernel, const Target& target, Schedule& schedule) {
+  const int64_t rows = Product(Dims(kernel.dims.begin(), kernel.dims.begin() + kernel.row_rank));
+  const int64_t vectors =
+      kernel.longest_row / std::gcd<int64_t>(kernel.longest_row, schedule.lanes);
+  const int64_t to_fill = CeilDivide(int64_t{kGpuThreadsPerUnit} * target.compute_units, rows);
+  const int wanted = CeilPowerOfTwo(std::max<int64_t>(
+      {CeilDivide(vectors, kGpuVectorsPerThread), to_fill, target.warp_size / 4}));
+  schedule.row_threads = std::min({wanted, CeilPowerOfTwo(vectors), kGpuMaxRowThreads});
+  // Rows that span warps meet at barriers, so each has a block to itself.
+  schedule.block_threads = schedule.row_threads;
+  if (schedule.row_threads <= target.warp_size) {
+    schedule.block_threads *= std::min(128 / schedule.row_threads, FloorPowerOfTwo(rows));
+  }
+}
+
+Schedule ScheduleForGpu(const KernelAnalysis& kernel, const Target& target) {
+  Schedule schedule{.unroll = 4, .block_threads = kGpuBlockThreads};
+  if (MustBeScalar(kernel, target)) return schedule;
+  schedule.lanes = std::min(kGpuAccessBytes / kernel.widest_access_bytes, 8);
+  if (kernel.row_rank >= 0) {
+    ShareRows(kernel, target, schedule);
+    return schedule;
+  }
+
+  // A small kernel needs threads more than it needs wide accesses.
+  const int64_t per_thread = Product(kernel.dims) / (kGpuBlockThreads * target.compute_units);
+  schedule.lanes = std::min(schedule.lanes, FloorPowerOfTwo(per_thread));
+  if (kernel.dims.size() > 1) {
+    schedule.lanes = static_cast<int>(std::gcd<int64_t>(kernel.dims.back(), schedule.lanes));
+  }
+  const int spare = FloorPowerOfTwo(per_thread / schedule.lanes);
+  if (kernel.reuse_axis >= 0) {
+    schedule.tile_axis = kernel.reuse_axis;
+    schedule.tile = std::min(8, spare);
+    schedule.jammed = true;
+  } else if (kernel.transposed_axis >= 0) {
+    schedule.tile_axis = kernel.transposed_axis;
+    const int tile = std::min(kGpuAccessBytes / kernel.widest_access_bytes, spare);
+    schedule.tile = static_cast<int>(std::gcd<int64_t>(kernel.dims[schedule.tile_axis], tile));
+    schedule.tile = std::min(schedule.tile, kernel.body_size > 16 ? 2 : 8);
+  }
+  return schedule;
+}
+
+}  // namespace
+
+Schedule ChooseSchedule(const KernelAnalysis& kernel, const Target& target) {
+  return target.is_gpu() ? ScheduleForGpu(kernel, target) : ScheduleForCpu(kernel, target);
+}
+
+int ContractionLanes(const Target& target, int element_bytes) {
+  const int registers = target.vector_bytes >= 64 ? 4 : 2;
+  return registers * target.vector_bytes / std::max(element_bytes, 4);
+}
+
+double EstimateNanoseconds(const KernelAnalysis& kernel, const Target& target) {
+  const double operations_per_nanosecond = target.is_gpu() ? 100 : target.vector_bytes;
+  const double bytes_per_nanosecond = 20;
+  return 1 + kernel.work / operations_per_nanosecond +
+         static_cast<double>(kernel.bytes) / bytes_per_nanosecond;
+}
+
+bool IsParallelScatter(const hlo::Instruction& scatter, const Target& target) {
+  return scatter.get<hlo::Indexing>().unique_indices ||
+         (target.is_gpu() && DestinationCount(scatter) == 1);
+}
+
+}  // namespace tensord::compiler

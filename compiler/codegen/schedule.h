@@ -1,0 +1,40 @@
+// How a kernel's loops are cut into vectors, tiles, threads and tasks. This and the math calls are
+// all that differs between targets.
+#pragma once
+
+#include <cstdint>
+
+#include "compiler/fusion/analysis.h"
+#include "core/target.h"
+
+namespace tensord::compiler {
+
+struct Schedule {
+  int lanes = 1;  // Elements of the last loop that are computed at once.
+
+  // Another loop of which several iterations are computed at once.
+  int tile_axis = -1;
+  int tile = 1;
+  // As separate vectors that share each reduction's loop, rather than as more lanes.
+  bool jammed = false;
+
+  int64_t chunk = 1;  // CPU: blocks of the innermost loop in one task.
+  int unroll = 1;     // Of a column reduction's loop.
+
+  int block_threads = 1;  // GPU.
+  int row_threads = 1;    // GPU: the threads that share a row; a power of two.
+};
+
+Schedule ChooseSchedule(const KernelAnalysis& kernel, const Target& target);
+
+// The lanes of a CPU's matrix product. Its right operand is best stored in panels this wide.
+int ContractionLanes(const Target& target, int element_bytes);
+
+// The time that one compute unit needs for the whole kernel, roughly.
+double EstimateNanoseconds(const KernelAnalysis& kernel, const Target& target);
+
+// Whether a scatter's updates may be applied in any order by plain loads and stores, or on a GPU by
+// atomic ones. If not, each task scans all of them and applies those in its part of the operand.
+bool IsParallelScatter(const hlo::Instruction& scatter, const Target& target);
+
+}  // namespace tensord::compiler

@@ -1,0 +1,112 @@
+#include "compiler/compiler.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <chrono>
+
+#include "compiler/expanders/expanders.h"
+#include "compiler/fusion/fuse.h"
+#include "compiler/lowering/lowering.h"
+#include "compiler/options.h"
+#include "compiler/passes/passes.h"
+#include "compiler/plan/build_plan.h"
+#include "compiler/plan/signature.h"
+#include "core/status_macros.h"
+#include "hlo/read.h"
+#include "hlo/text/printer.h"
+
+namespace tensord::compiler {
+namespace {
+
+struct Pass {
+  const char* name;
+  PassFunction run;
+  int lowest_level = 0;
+  bool then_clean_up = false;  // If it changed anything.
+};
+
+// These repeat until none changes anything.
+constexpr Pass kCleanUp[] = {
+    {"simplify", Simplify},
+    {"fold-constants", FoldConstants, 1},
+    {"remove-dead-code", RemoveDeadCode},
+    {"merge-common", MergeCommonInstructions, 1},
+};
+constexpr int kMaxCleanUpRounds = 12;
+
+constexpr Pass kPipeline[] = {
+    {"inline-calls", Flatten, 0, true},
+    {"expand-rare-ops", ExpandRareOps},
+    {"expand-scans", ExpandScans},
+    {"expand-sorts", ExpandSorts},
+    {"expand-complex", ExpandComplex},
+    {"flatten", Flatten, 0, true},  // Expansions nest tuples, and share their loops' bodies.
+    {"convolutions-to-dots", ConvolutionsToDots, 1, true},
+    {"orient-dots", OrientDots, 1, true},
+    {"call-libraries", CallLibraries, 0, true},
+    {"lower-to-reductions", LowerToReductions, 0, true},
+    {"simplify-loops", SimplifyLoops, 2, true},  // After lowering, to hoist the packing of weights.
+    {"shape-reductions", ShapeReductions, 0, true},
+    {"count-trips", CountTrips},  // Before fusion hides the counters.
+    {"fuse", Fuse},
+};
+
+class PassRunner {
+ public:
+  PassRunner(hlo::Module& module, const Job& job, std::vector<std::string>& log)
+      : module_(module), job_(job), log_(log) {}
+
+  absl::StatusOr<bool> Run(const Pass& pass) {
+    if (job_.options.optimization_level < pass.lowest_level) return false;
+    log_.emplace_back(pass.name);
+    TD_ASSIGN_OR_RETURN(const bool changed, pass.run(module_, job_));
+    if (changed && pass.then_clean_up) TD_RETURN_IF_ERROR(CleanUp());
+    return changed;
+  }
+
+ private:
+  absl::Status CleanUp() {
+    bool again = true;
+    for (int round = 0; again && round < kMaxCleanUpRounds; ++round) {
+      again = false;
+      for (const Pass& pass : kCleanUp) {
+        TD_ASSIGN_OR_RETURN(const bool changed, Run(pass));
+        again |= changed && pass.run != RemoveDeadCode;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  hlo::Module& module_;
+  const Job& job_;
+  std::vector<std::string>& log_;
+};
+
+}  // namespace
+
+absl::StatusOr<Plan> Compile(const Job& job) {
+  const auto start = std::chrono::steady_clock::now();
+  TD_RETURN_IF_ERROR(ValidateOptions(job.options));
+  TD_ASSIGN_OR_RETURN(hlo::Module module, hlo::ReadProgram(job.program, job.limits));
+  Plan plan{.autotune = job.options.autotune};
+  plan.statistics.input_instructions = module.InstructionCount();
+  TD_ASSIGN_OR_RETURN(plan.signature, SettleSignature(module, job.options));
+
+  PassRunner runner(module, job, plan.statistics.passes);
+  for (const Pass& pass : kPipeline) TD_RETURN_IF_ERROR(runner.Run(pass).status());
+  plan.statistics.optimized_instructions = module.InstructionCount();
+  if (job.options.dump) plan.optimized_hlo = hlo::ToText(module);
+
+  TD_RETURN_IF_ERROR(BuildPlan(module, job, plan));
+  const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+  plan.statistics.compile_ms = took.count();
+  return plan;
+}
+
+void WarmUp(const Target& target) {
+  const Job job = {.program = "ENTRY e { x = f32[64] parameter(0) ROOT y = f32[64] tanh(x) }",
+                   .target = target};
+  Compile(job).IgnoreError();  // A real job will meet the same error, and report it.
+}
+
+}  // namespace tensord::compiler

@@ -1,0 +1,22 @@
+// Decides which instructions each kernel computes, and which values are stored.
+#pragma once
+
+#include <vector>
+
+#include "core/target.h"
+#include "hlo/module.h"
+
+namespace tensord::compiler {
+
+struct Group {
+  // What it stores. The first, the hero, sets its loops and its place in the computation's order.
+  std::vector<hlo::Instruction*> outputs;
+  // All that it computes, users first. An instruction may be a member of several groups.
+  std::vector<hlo::Instruction*> members;
+};
+
+// Without `fuse`, each group is one op with the scalar constants and reindexing that it reads.
+std::vector<Group> GroupIntoKernels(const hlo::Computation& computation, const Target& target,
+                                    bool fuse);
+
+}  // namespace tensord::compiler

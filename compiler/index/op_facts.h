@@ -1,0 +1,51 @@
+// Questions about instructions that passes, fusion and the emitter must all answer alike.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "hlo/module.h"
+
+namespace tensord::compiler {
+
+// The sizes of an array, or those that all elements of a reduce's or scatter's tuple share.
+const Dims& ResultDims(const hlo::Instruction& op);
+int64_t ElementCount(const hlo::Instruction& op);
+
+// The constant scalar behind broadcasts, or null.
+const hlo::Instruction* SplatConstant(const hlo::Instruction& op);
+// Its value, if it is a float, or an integer or pred. Integers past int64_t saturate.
+std::optional<double> FloatSplat(const hlo::Instruction& op);
+std::optional<int64_t> IntegerSplat(const hlo::Instruction& op);
+bool IsSplatOf(const hlo::Instruction& op, double value);
+
+// Its result is its operand's memory, read in another way.
+bool IsAlias(const hlo::Instruction& op);
+
+enum class ReduceKind : uint8_t {
+  kUnrolled,  // Of so few elements that it is like an elementwise op.
+  kRow,       // Along the minor axis: lanes and threads share the work of one result.
+  kColumn,    // Each lane has a result of its own.
+};
+
+// The sizes of the reduced axes, in the operand's order.
+Dims ReducedDims(const hlo::Instruction& reduce);
+ReduceKind KindOfReduce(const hlo::Instruction& reduce);
+// A sum of products in which both factors are used many times: a matrix product or convolution.
+bool IsContraction(const hlo::Instruction& reduce);
+
+// The opcode, if all that the computation does is apply it to its two parameters.
+std::optional<hlo::Opcode> SimpleCombiner(const hlo::Computation& computation);
+// True if it just gives its second parameter, as a scatter that assigns does.
+bool Overwrites(const hlo::Computation& computation);
+
+// A scatter, or a dynamic-update-slice of a small part: it writes into its operands' memory.
+bool UpdatesInPlace(const hlo::Instruction& op);
+// How many leading operands such an op writes into.
+int64_t DestinationCount(const hlo::Instruction& op);
+
+// The arrays that a computation gives.
+std::vector<hlo::Instruction*> ResultsOf(const hlo::Computation& computation);
+
+}  // namespace tensord::compiler

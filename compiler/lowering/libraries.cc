@@ -1,0 +1,273 @@
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "compiler/index/dims.h"
+#include "compiler/index/op_facts.h"
+#include "compiler/lowering/lowering.h"
+#include "compiler/lowering/matrices.h"
+#include "compiler/lowering/patterns.h"
+#include "compiler/options.h"
+
+namespace tensord::compiler {
+namespace {
+
+using hlo::Builder;
+using hlo::Op;
+using hlo::Opcode;
+
+// Below these, generated code that fuses with its neighbours is the faster.
+constexpr int64_t kMinMultiplyAdds = int64_t{1} << 15;
+constexpr int64_t kMinMultiplyAddsPerMatrix = 2048;
+constexpr int64_t kMinAttentionQueries = 16;
+
+bool Lists(const std::vector<ElementType>& types, ElementType type) {
+  return std::ranges::find(types, type) != types.end();
+}
+
+// Copies all that `root` is computed from, back to `inputs`, into a library-call. Uses of
+// `replaced` become uses of `replacement`.
+Op OutlineCall(Builder& outer, int64_t id, Op root, const std::vector<Op>& inputs,
+               Op replaced = nullptr, Op replacement = nullptr) {
+  Builder inner(outer.module(), "library");
+  absl::flat_hash_map<Op, Op> copies;
+  std::vector<Op> arguments;
+  const auto copy = [&](auto& self, Op op) -> Op {
+    if (op == replaced) op = replacement;
+    if (const auto found = copies.find(op); found != copies.end()) return found->second;
+    if (std::ranges::find(inputs, op) != inputs.end()) {
+      arguments.push_back(op);
+      return copies[op] = inner.Parameter(op->shape);
+    }
+    std::vector<Op> operands;
+    for (Op operand : op->operands) operands.push_back(self(self, operand));
+    return copies[op] =
+               inner.MakeWithShape(op->opcode, op->shape, operands, op->attributes, op->called);
+  };
+  hlo::Computation* computation = inner.Finish(copy(copy, root));
+  outer.Update(inner.status());
+  return outer.Make(Opcode::kLibraryCall, arguments, hlo::Number{id}, {computation});
+}
+
+class LibraryChooser {
+ public:
+  LibraryChooser(hlo::Module& module, const Job& job)
+      : job_(job), target_(job.target), uses_(CountUses(module)) {}
+
+  // Finds the largest patterns, from results to parameters. An id is a position in the module, so
+  // it is the same whichever calls were refused.
+  void Choose(const hlo::Computation& computation) {
+    for (const auto& op : computation.instructions | std::views::reverse) {
+      const int32_t id = next_id_++;
+      if (claimed_.contains(op.get())) continue;
+      const bool refused = std::ranges::find(job_.refused_calls, id) != job_.refused_calls.end();
+      if (const auto attention = FindAttention(op.get()); attention && !refused) {
+        claimed_.insert({attention->scores, attention->weighted});
+        chosen_[op.get()] = {id, true};
+      } else if (const auto match = FindProduct(op.get()); match && !refused) {
+        claimed_.insert(match->product);
+        chosen_[op.get()] = {id, false};
+      }
+    }
+  }
+
+  Op Replace(Builder& b, Op op) {
+    const auto found = chosen_.find(op);
+    if (found == chosen_.end()) return nullptr;
+    const auto [id, is_attention] = found->second;
+    // Matched again, because operands have been replaced since.
+    const auto exclusive = [this](Op x, int most) { return IsUsedAtMost(x, most); };
+    if (!is_attention) return CallProduct(b, id, op, *MatchProduct(op, exclusive));
+    const Attention match = *MatchAttention(op, exclusive);
+    return OutlineCall(b, id, op,
+                       {AttentionView(match.query)->base, AttentionView(match.key)->base,
+                        AttentionView(match.value)->base});
+  }
+
+ private:
+  struct Choice {
+    int32_t id;
+    bool is_attention;
+  };
+
+  bool IsUsedAtMost(Op op, int most) const {
+    const auto found = uses_.find(op);
+    return found != uses_.end() && found->second <= most;
+  }
+
+  std::optional<Attention> FindAttention(Op root) const {
+    if (job_.options.optimization_level < 2 || !job_.options.fusion) return std::nullopt;
+    auto match = MatchAttention(root, [this](Op x, int most) { return IsUsedAtMost(x, most); });
+    if (!match || !Lists(target_.attention_types, root->type()) ||
+        match->out.axes.back() != root->rank() - 1 ||
+        match->scores->dims().end()[-2] < kMinAttentionQueries) {
+      return std::nullopt;
+    }
+    for (const auto* operand : {&match->query, &match->key, &match->value}) {
+      if (operand->value->type() != root->type() || !AttentionView(*operand)) return std::nullopt;
+    }
+    return match;
+  }
+
+  std::optional<FusedProduct> FindProduct(Op root) const {
+    if (root->opcode == Opcode::kReshape) return std::nullopt;
+    auto match = MatchProduct(root, [this](Op x, int most) { return IsUsedAtMost(x, most); });
+    if (!match || claimed_.contains(match->product)) return std::nullopt;
+    Op product = match->product;
+    const bool is_dot = product->opcode == Opcode::kDot;
+    const std::optional<ElementType> type =
+        InputType(product, is_dot ? target_.gemm_types : target_.convolution_types);
+    if (!type || !(is_dot ? SuitsGemm(product) : SuitsConvolution(product))) return std::nullopt;
+    if (root == product) return match;
+    const bool fuses = job_.options.optimization_level >= 2 && job_.options.fusion &&
+                       OutputType(product, *type) == product->type() && SuitsEpilogue(*match);
+    return fuses ? match : std::nullopt;
+  }
+
+  // The operands' own type, or f32 for 16-bit floats that the library lacks.
+  static std::optional<ElementType> InputType(Op product, const std::vector<ElementType>& known) {
+    const ElementType type = product->operand(0)->type();
+    if (!IsFloat(product->type())) return std::nullopt;
+    const ElementType sum = AccumulatorType(*product);
+    const bool own = type == product->operand(1)->type() && Lists(known, type) &&
+                     (type == product->type() ||
+                      (product->opcode == Opcode::kDot && product->type() == ElementType::kF32 &&
+                       sum == product->type()));
+    return own ? type : Lists(known, sum) ? std::optional(sum) : std::nullopt;
+  }
+
+  static ElementType OutputType(Op product, ElementType input) {
+    return ByteWidth(input) == 2 ? product->type() : input;
+  }
+
+  static bool SuitsGemm(Op dot) {
+    const DotOperand left = LeftOf(*dot);
+    const int64_t m = left.FreeSize();
+    const int64_t n = RightOf(*dot).FreeSize();
+    const auto k = static_cast<double>(left.ContractedSize());
+    return m > 1 && n > 1 && k > 1 && static_cast<double>(m * n) * k >= kMinMultiplyAddsPerMatrix &&
+           static_cast<double>(ElementCount(*dot)) * k >= kMinMultiplyAdds;
+  }
+
+  static bool SuitsConvolution(Op op) {
+    const auto& spec = op->get<hlo::ConvolutionSpec>();
+    const Dims& filter = op->operand(1)->dims();
+    const bool depthwise = spec.feature_groups > 1 && filter[spec.kernel_input_feature] == 1;
+    const int64_t taps = Product(filter) / filter[spec.kernel_output_feature];
+    return !spec.window.dims.empty() && spec.window.dims.size() <= 3 && spec.batch_groups == 1 &&
+           !depthwise &&
+           static_cast<double>(ElementCount(*op)) * static_cast<double>(taps) >= kMinMultiplyAdds;
+  }
+
+  bool SuitsEpilogue(const FusedProduct& match) const {
+    Op product = match.product;
+    int64_t columns = product->dims().back();
+    if (product->opcode == Opcode::kDot) {
+      columns = RightOf(*product).FreeSize();
+    } else {
+      const auto& spec = product->get<hlo::ConvolutionSpec>();
+      const Dims order = Join({spec.output_batch}, spec.output_spatial, Dims{spec.output_feature});
+      if (order != Sequence(product->rank()) || match.activation == Activation::kGeluTanh)
+        return false;
+    }
+    if (match.bias != nullptr && match.bias->dims()[0] != columns) return false;
+    // An addend that only this sum needs is better computed in one kernel with the sum.
+    Op addend = match.addend;
+    return addend == nullptr || !(Has(addend->opcode, hlo::kReindexes) ||
+                                  (Has(addend->opcode, hlo::kElementwise) &&
+                                   IsUsedAtMost(addend, 1) && !IsProduct(addend)));
+  }
+
+  bool IsProduct(Op op) const {
+    return MatchProduct(op, [this](Op x, int most) { return IsUsedAtMost(x, most); }).has_value();
+  }
+
+  // The pieces of a product in the library's form.
+  struct Canonical {
+    Op product;
+    std::vector<Op> inputs;
+  };
+
+  Canonical Gemm(Builder& b, Op dot, ElementType type) const {
+    DotOperand left = LeftOf(*dot);
+    DotOperand right = RightOf(*dot);
+    left.value = b.Convert(left.value, type);
+    right.value = b.Convert(right.value, type);
+    // cuBLASLt has one batch stride.
+    Dims batch = Pick(left.value->dims(), left.batch);
+    batch = WithoutOnes(target_.is_gpu() ? Dims{Product(batch)} : batch);
+    const int64_t rank = std::ssize(batch);
+    Op lhs = left.AsMatrices(b, batch, false);
+    Op rhs = right.AsMatrices(b, batch, true);
+    const hlo::DotSpec spec = {
+        Sequence(rank), Sequence(rank), {rank + 1}, {rank}, dot->get<hlo::DotSpec>().precision};
+    const Shape shape(OutputType(dot, type), Join(batch, Dims{left.FreeSize(), right.FreeSize()}));
+    return {b.MakeWithShape(Opcode::kDot, shape, {lhs, rhs}, spec),
+            {MatrixView(lhs).base, MatrixView(rhs).base}};
+  }
+
+  Canonical Convolution(Builder& b, Op op, ElementType type) const {
+    hlo::ConvolutionSpec spec = op->get<hlo::ConvolutionSpec>();
+    Op x = b.Convert(FeaturesLast(b, *op), type);
+    Op filter = b.Convert(FilterOutputsLast(b, *op), type);
+    hlo::Window window = WithBatchAndFeature(spec.window);
+    if (std::ranges::any_of(window.dims, [](const hlo::WindowDimension& axis) {
+          return axis.base_dilation > 1 || axis.padding_low < 0 || axis.padding_high < 0;
+        })) {
+      x = PadForWindow(b, x, b.Splat(type, 0), window);
+    }
+    spec.window.dims.assign(window.dims.begin() + 1, window.dims.end() - 1);
+    for (hlo::WindowDimension& axis : spec.window.dims) axis.reversed = false;
+    if (spec.window.dims.size() == 1) {
+      spec.window.dims.emplace(spec.window.dims.begin());
+      x = b.Reshape(x, {x->dims()[0], 1, x->dims()[1], x->dims()[2]});
+      filter = b.Reshape(filter, Join({1}, filter->dims()));
+    }
+    const int64_t rank = std::ssize(spec.window.dims);
+    const int64_t first = target_.is_gpu() ? 1 : 0;
+    if (target_.is_gpu()) filter = b.Transpose(filter, Join({rank + 1}, Sequence(rank + 1)));
+    spec.input_batch = spec.output_batch = 0;
+    spec.input_spatial = spec.output_spatial = Sequence(rank, 1);
+    spec.input_feature = spec.output_feature = rank + 1;
+    spec.kernel_spatial = Sequence(rank, first);
+    spec.kernel_input_feature = first + rank;
+    spec.kernel_output_feature = target_.is_gpu() ? 0 : rank + 1;
+    return {b.Make(Opcode::kConvolution, {x, filter}, spec), {x, filter}};
+  }
+
+  Op CallProduct(Builder& b, int32_t id, Op root, const FusedProduct& match) const {
+    Op old = match.product;
+    const bool is_dot = old->opcode == Opcode::kDot;
+    const ElementType type =
+        *InputType(old, is_dot ? target_.gemm_types : target_.convolution_types);
+    Canonical call = is_dot ? Gemm(b, old, type) : Convolution(b, old, type);
+    if (root != old) {
+      call.inputs.insert(call.inputs.end(), {match.bias, match.addend});
+      return OutlineCall(b, id, root, call.inputs, old, b.Reshape(call.product, old->dims()));
+    }
+    Op result = OutlineCall(b, id, call.product, call.inputs);
+    result->name = old->name;
+    return is_dot ? b.Reshape(b.Convert(result, old->type()), old->dims())
+                  : AsResultOf(b, *old, result);
+  }
+
+  const Job& job_;
+  const Target& target_;
+  absl::flat_hash_map<Op, int> uses_;
+  absl::flat_hash_set<Op> claimed_;
+  absl::flat_hash_map<Op, Choice> chosen_;
+  int32_t next_id_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<bool> CallLibraries(hlo::Module& module, const Job& job) {
+  if (!IsEnabled(job.options, kVendorLibraries)) return false;
+  LibraryChooser chooser(module, job);
+  for (const hlo::Computation* computation : StepComputations(module)) chooser.Choose(*computation);
+  return RewriteSteps(module, [&](Builder& b, Op op) { return chooser.Replace(b, op); });
+}
+
+}  // namespace tensord::compiler

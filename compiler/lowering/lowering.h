@@ -1,0 +1,25 @@
+// Passes that decide how dots, convolutions and reductions run on the target.
+#pragma once
+
+#include "compiler/pass.h"
+
+namespace tensord::compiler {
+
+// A convolution whose window is one element is a matrix product.
+absl::StatusOr<bool> ConvolutionsToDots(hlo::Module& module, const Job& job);
+
+// Swaps a dot's operands where that spares its result a real transposition.
+absl::StatusOr<bool> OrientDots(hlo::Module& module, const Job& job);
+
+// Wraps what the target's libraries are good at in library-call instructions.
+absl::StatusOr<bool> CallLibraries(hlo::Module& module, const Job& job);
+
+// Writes the remaining dots, convolutions and reduce-windows as reductions over views, which is how
+// the emitter knows them. Also spells out the bitcasts that pack elements narrower than a byte.
+absl::StatusOr<bool> LowerToReductions(hlo::Module& module, const Job& job);
+
+// Splits long reductions into stages, so that they fill the device, read memory in order, and can
+// be interrupted.
+absl::StatusOr<bool> ShapeReductions(hlo::Module& module, const Job& job);
+
+}  // namespace tensord::compiler

@@ -1,0 +1,27 @@
+// Passes that do not depend on the target. All but Flatten expect a flat module.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "compiler/pass.h"
+
+namespace tensord::compiler {
+
+// Makes the module flat: no calls, copies, tokens, nested tuples or layouts. The entry takes one
+// row-major parameter for each leaf. The entry, loop bodies and branches end in a tuple of arrays;
+// loops and branches take one, and have no other caller; and a branch is chosen by an s32.
+absl::StatusOr<bool> Flatten(hlo::Module& module, const Job& job);
+
+// Applies the rules of rules.h once. At level 0, only those that later stages rely on.
+absl::StatusOr<bool> Simplify(hlo::Module& module, const Job& job);
+absl::StatusOr<bool> FoldConstants(hlo::Module& module, const Job& job);
+absl::StatusOr<bool> RemoveDeadCode(hlo::Module& module, const Job& job);
+absl::StatusOr<bool> MergeCommonInstructions(hlo::Module& module, const Job& job);
+
+// Drops a loop's unused state, moves constants into it, and moves invariant work out of it.
+absl::StatusOr<bool> SimplifyLoops(hlo::Module& module, const Job& job);
+// Sets Computation::trip_count wherever it is known.
+absl::StatusOr<bool> CountTrips(hlo::Module& module, const Job& job);
+
+}  // namespace tensord::compiler

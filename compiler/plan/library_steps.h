@@ -1,0 +1,20 @@
+// The steps that are not generated code.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <vector>
+
+#include "compiler/compiler.h"
+#include "core/plan.h"
+#include "hlo/module.h"
+
+namespace tensord::compiler {
+
+Step LibraryStep(const hlo::Instruction& call, const std::vector<Slice>& operands, Slice result,
+                 const Job& job);
+
+// Finds the operator's kernel that a custom-call names, and checks the call against it.
+absl::StatusOr<CustomKernelCall> BindCustomCall(const hlo::Instruction& call, const Target& target);
+
+}  // namespace tensord::compiler
