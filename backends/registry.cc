@@ -8,7 +8,9 @@
 #include <iterator>
 
 #include "backends/cpu/cpu_device.h"
+#include "backends/cuda/cuda_devices.h"
 #include "backends/null/null_device.h"
+#include "backends/rocm/rocm_devices.h"
 #include "backends/runtime/kernel_library.h"
 #include "core/status_macros.h"
 
@@ -42,8 +44,16 @@ absl::StatusOr<Devices> OpenNullDevices(const BackendOptions& /*options*/,
 
 // In the order of their devices.
 constexpr std::array kBackends = {
+#ifdef TENSORD_WITH_CUDA
+    Backend{"cuda", TargetKind::kCuda, ProbeCuda, OpenCudaDevices},
+#else
     Backend{"cuda", TargetKind::kCuda, NotBuilt, nullptr},
+#endif
+#ifdef TENSORD_WITH_ROCM
+    Backend{"rocm", TargetKind::kRocm, ProbeRocm, OpenRocmDevices},
+#else
     Backend{"rocm", TargetKind::kRocm, NotBuilt, nullptr},
+#endif
     Backend{"cpu", TargetKind::kCpu, AlwaysPresent, OpenCpuDevices},
     Backend{"null", std::nullopt, AlwaysPresent, OpenNullDevices},
 };

@@ -17,6 +17,10 @@ absl::StatusOr<SharedLibrary> SharedLibrary::Open(const std::vector<std::string>
   return absl::FailedPreconditionError(first_error);
 }
 
+bool SharedLibrary::IsLoaded(const std::string& name) {
+  return dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+}
+
 void* SharedLibrary::Find(const char* symbol) const {
   void* address = dlsym(handle_, symbol);
   Dl_info info;

@@ -13,6 +13,7 @@ class SharedLibrary {
  public:
   // Opens the first of these names or paths that loads.
   static absl::StatusOr<SharedLibrary> Open(const std::vector<std::string>& candidates);
+  static bool IsLoaded(const std::string& name);
 
   // Null unless this very library defines it: what it depends on does not count.
   void* Find(const char* symbol) const;

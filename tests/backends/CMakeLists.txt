@@ -2,7 +2,11 @@ add_subdirectory(bench)
 add_subdirectory(kernels)
 
 td_test(backends_test td_backends td_backend_cpu)
-add_dependencies(backends_test td_test_kernel_files)
+if(TARGET td_backend_rocm)
+  add_subdirectory(fake_hip)
+  target_link_libraries(backends_test PRIVATE td_fake_hip)
+endif()
+add_dependencies(backends_test td_test_kernel_files rms_norm_kernels)
 # The references are plain loops over millions of products.
 set_property(SOURCE host_array.cc reference.cc PROPERTY COMPILE_OPTIONS -O1)
 set_property(SOURCE host_array.cc reference.cc PROPERTY SKIP_PRECOMPILE_HEADERS ON)

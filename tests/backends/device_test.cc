@@ -1,5 +1,7 @@
 #include "tests/backends/device_test.h"
 
+#include <elf.h>
+
 #include <fstream>
 #include <map>
 #include <sstream>
@@ -25,6 +27,11 @@ std::string ReadTestKernels(const std::string& name) {
     throw std::runtime_error("cannot read " + TestKernelPath(name));
   }
   return contents.str();
+}
+
+std::string FakeHipModule() {
+  const Elf64_Ehdr header{.e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3}, .e_machine = EM_AMDGPU};
+  return {reinterpret_cast<const char*>(&header), sizeof header};
 }
 
 void DeviceTest::SetUp() {
@@ -55,7 +62,7 @@ Plan DeviceTest::PlanWithKernels() const {
     case TargetKind::kRocm:
       break;
   }
-  return {.code = {ReadTestKernels("fake_hip_module")}};
+  return {.code = {FakeHipModule()}};
 }
 
 Step DeviceTest::Call(Plan& plan, const std::string& symbol, int64_t count,

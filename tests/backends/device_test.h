@@ -38,6 +38,8 @@ inline Slice Scratch(int64_t size, int64_t offset = 0) {
 // A file that the build has put in bin/test_kernels.
 std::string TestKernelPath(const std::string& name);
 std::string ReadTestKernels(const std::string& name);
+// Any AMD code object makes the fake HIP library offer its own kernels.
+std::string FakeHipModule();
 
 inline std::string BackendName(const testing::TestParamInfo<std::string>& info) {
   return info.param;

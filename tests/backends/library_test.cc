@@ -32,8 +32,9 @@ Values FilterForGpu(const Values& filter, size_t outputs) {
 
 class LibraryTest : public DeviceTest {
  protected:
-  // Runs the step three times on random values, which on a GPU ends with a recorded run. Bias and
-  // addend have the output's type. Compares the whole output, so unused elements must stay intact.
+  // Runs the step three times on random values, beside two copies so that a GPU makes a graph. Bias
+  // and addend have the output's type. Compares the whole output, so unused elements must stay
+  // intact.
   template <typename LibraryStep>
   void ExpectReference(const LibraryStep& step, ElementType input_type, ElementType output_type) {
     std::vector<Values> in(4);
@@ -56,8 +57,9 @@ class LibraryTest : public DeviceTest {
     for (int i = 0; i < 4; ++i) {
       arguments.push_back(buffers.emplace_back(Upload(EncodeValues(type_of(i), in[i]))).get());
     }
-    const Loaded loaded =
-        Must(device().Load(std::make_shared<Plan>(Plan{.autotune = autotune_, .steps = {{step}}})));
+    const Step copy = {CopyStep{Scratch(4), Scratch(4, 4)}};
+    const Plan plan{.autotune = autotune_, .scratch_bytes = 8, .steps = {copy, {step}, copy}};
+    const Loaded loaded = Must(device().Load(std::make_shared<Plan>(plan)));
     ASSERT_NE(loaded.program, nullptr) << "refused in " << Name(input_type);
     const Buffer result = Upload(initial);
     for (int run = 0; run < 3; ++run) {
@@ -138,18 +140,28 @@ TEST_P(LibraryTest, ProductsScaleAccumulateAndWiden) {
 }
 
 TEST_P(LibraryTest, Convolutions) {
-  ExpectReferences<ConvolutionCase>(
-      WithoutF64(target().convolution_types),
-      {{2, 16, 32, {9, 11}},
-       {1, 3, 16, {23, 20}, 7, 2, 2, 3, kBiasRelu},
-       {2, 40, 24, {8, 8}, 3, 2, 0, 1, kResidual},
-       {2, 32, 64, {7, 7}, 1, 1, 0, 0, kResidual},
-       {1, 32, 16, {8, 8}, 1, 2, 0, 0, {.bias = true}},
-       {1, 8, 8, {10, 9}, 3, 1, 2, 2, {.activation = Activation::kRelu}, 1, 2},
-       {2, 16, 16, {6, 6}, 3, 1, 1, 1, {.addend = true}},
-       {2, 16, 32, {6, 7}, 3, 1, 1, 1, {}, 2},
-       {2, 32, 32, {9, 9}, 3, 1, 1, 1, {}, 32},
-       {1, 8, 16, {5, 6, 7}}});
+  ExpectReferences<ConvolutionCase>(WithoutF64(target().convolution_types),
+                                    {{2, 16, 32, {9, 11}},
+                                     {1, 3, 16, {23, 20}, 7, 2, 2, 3, kBiasRelu},
+                                     {2, 40, 24, {8, 8}, 3, 2, 0, 1, kResidual},
+                                     {2, 32, 64, {7, 7}, 1, 1, 0, 0, kResidual},
+                                     {1, 32, 16, {8, 8}, 1, 2, 0, 0, {.bias = true}},
+                                     {1, 8, 8, {10, 9}, 3, 1, 2, 2, {}, 1, 2},
+                                     {2, 16, 32, {6, 7}, 3, 1, 1, 1, {}, 2},
+                                     {2, 32, 32, {9, 9}, 3, 1, 1, 1, {}, 32},
+                                     {1, 8, 16, {5, 6, 7}}});
+}
+
+// cuDNN fuses these only on tensor cores. TF32 holds the test's values exactly.
+TEST_P(LibraryTest, ConvolutionsWithoutABias) {
+  if (target().convolution_types.empty()) GTEST_SKIP() << "the device has no library for this step";
+  for (const ElementType type : WithoutF64(target().convolution_types)) {
+    for (const Extras& extras : {Extras{.addend = true}, Extras{.activation = Activation::kRelu}}) {
+      ConvolutionStep step = MakeStep(ConvolutionCase{2, 16, 16, {6, 6}, 3, 1, 1, 1, extras}, type);
+      step.allow_tf32 = true;
+      ExpectReference(step, type, type);
+    }
+  }
 }
 
 TEST_P(LibraryTest, Attention) {

@@ -127,20 +127,20 @@ class StepTimer {
       : device_(device), step_(step), is_gpu_(device.target()->is_gpu()) {}
 
   absl::Status Report() {
+    const int depth = is_gpu_ ? 16 : 1;  // Enough for a graph, which hides the launches.
     absl::StatusOr<Loaded> loaded;
-    const auto plan = std::make_shared<Plan>(Plan{.steps = {step_}});
+    const auto plan = std::make_shared<Plan>(Plan{.steps = Steps(depth, step_)});
     const double load_ms = Milliseconds([&] { loaded = device_.Load(plan); });
     TD_RETURN_IF_ERROR(loaded.status());
     if (loaded->program == nullptr) return absl::UnimplementedError("refused");
     TD_RETURN_IF_ERROR(MakeBuffers(loaded->program->scratch_bytes()));
     const std::function<void()> peer = is_gpu_ ? nullptr : OneDnnPeer();
-    const int depth = is_gpu_ ? 16 : 1;
     absl::Status status;
-    const double first_ms = Milliseconds([&] { status.Update(Run(*loaded->program, 1)); });
+    const double first_ms = Milliseconds([&] { status.Update(Run(*loaded->program)); });
     std::vector<double> times;
     std::vector<double> ratios;
     for (int round = 0; round < (is_gpu_ ? 5 : 21); ++round) {
-      times.push_back(Milliseconds([&] { status.Update(Run(*loaded->program, depth)); }) / depth);
+      times.push_back(Milliseconds([&] { status.Update(Run(*loaded->program)); }) / depth);
       if (peer) ratios.push_back(Milliseconds(peer) / times.back());
     }
     const Work work = DescribeWork(step_);
@@ -173,11 +173,9 @@ class StepTimer {
     return absl::OkStatus();
   }
 
-  absl::Status Run(Program& program, int count) {
-    for (int i = 0; i < count; ++i) {
-      TD_ASSIGN_OR_RETURN(const auto execution, device_.Start(program, buffers_));
-      TD_RETURN_IF_ERROR(execution->Advance(Clock::time_point::max()).status());
-    }
+  absl::Status Run(Program& program) {
+    TD_ASSIGN_OR_RETURN(const auto execution, device_.Start(program, buffers_));
+    TD_RETURN_IF_ERROR(execution->Advance(Clock::time_point::max()).status());
     TD_ASSIGN_OR_RETURN(const auto event, device_.Record());
     return event ? event->Wait() : absl::OkStatus();
   }

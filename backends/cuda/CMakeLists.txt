@@ -1,0 +1,15 @@
+td_library(td_backend_cuda)
+target_include_directories(td_backend_cuda SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+target_link_libraries(td_backend_cuda PUBLIC td_backend_gpu PRIVATE spdlog::spdlog)
+
+# Each library is used if its header is there.
+find_path(CUBLASLT_INCLUDE_DIR cublasLt.h HINTS ${CUDA_INCLUDE_DIR})
+find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDA_INCLUDE_DIR})
+foreach(library CUBLASLT CUDNN)
+  if(${library}_INCLUDE_DIR)
+    target_include_directories(td_backend_cuda SYSTEM PRIVATE ${${library}_INCLUDE_DIR})
+    target_compile_definitions(td_backend_cuda PRIVATE TENSORD_WITH_${library})
+  else()
+    message(STATUS "The CUDA back end is built without ${library}: its header was not found")
+  endif()
+endforeach()

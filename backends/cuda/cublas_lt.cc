@@ -1,0 +1,278 @@
+#include "backends/cuda/cublas_lt.h"
+
+#ifdef TENSORD_WITH_CUBLASLT
+
+#include <absl/strings/str_cat.h>
+#include <cublasLt.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "backends/cuda/batch_loops.h"
+#include "backends/gpu/library_steps.h"
+#include "backends/runtime/arithmetic.h"
+#include "backends/runtime/shared_library.h"
+#include "core/status_macros.h"
+
+namespace tensord::backends {
+namespace {
+
+constexpr size_t kMostGemmWorkspaceBytes = size_t{32} << 20;  // What NVIDIA advises for Hopper.
+constexpr int64_t kMostGemmCalls = 256;                       // For one step.
+
+struct CublasLtApi {
+  absl::Status Check(const char* call, cublasStatus_t result) const {
+    if (result == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
+    return absl::InternalError(absl::StrCat(call, " failed: ", cublasLtGetStatusString(result)));
+  }
+
+  SharedLibrary library;
+  TD_LIBRARY_FUNCTION(cublasLtCreate);
+  TD_LIBRARY_FUNCTION(cublasLtDestroy);
+  TD_LIBRARY_FUNCTION(cublasLtGetStatusString);
+  TD_LIBRARY_FUNCTION(cublasLtGetVersion);
+  TD_LIBRARY_FUNCTION(cublasLtMatmul);
+  TD_LIBRARY_FUNCTION(cublasLtMatmulAlgoGetHeuristic);
+  TD_LIBRARY_FUNCTION(cublasLtMatmulDescCreate);
+  TD_LIBRARY_FUNCTION(cublasLtMatmulDescDestroy);
+  TD_LIBRARY_FUNCTION(cublasLtMatmulDescSetAttribute);
+  TD_LIBRARY_FUNCTION(cublasLtMatmulPreferenceCreate);
+  TD_LIBRARY_FUNCTION(cublasLtMatmulPreferenceDestroy);
+  TD_LIBRARY_FUNCTION(cublasLtMatmulPreferenceSetAttribute);
+  TD_LIBRARY_FUNCTION(cublasLtMatrixLayoutCreate);
+  TD_LIBRARY_FUNCTION(cublasLtMatrixLayoutDestroy);
+  TD_LIBRARY_FUNCTION(cublasLtMatrixLayoutSetAttribute);
+};
+
+#define TD_CUBLAS(function, ...) api_.Check(#function, api_.function(__VA_ARGS__))
+
+std::optional<cudaDataType_t> CublasType(ElementType type) {
+  if (type == ElementType::kF16) return CUDA_R_16F;
+  if (type == ElementType::kBF16) return CUDA_R_16BF;
+  if (type == ElementType::kF32) return CUDA_R_32F;
+  if (type == ElementType::kF64) return CUDA_R_64F;
+  return std::nullopt;
+}
+
+cublasLtEpilogue_t CublasEpilogue(const GemmStep& step) {
+  switch (step.activation) {
+    case Activation::kRelu:
+      return step.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+    case Activation::kGeluTanh:
+      return step.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+    case Activation::kNone:
+      break;
+  }
+  return step.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+// cuBLAS is column-major, so it computes the transpose: out^T = b^T a^T.
+class CublasGemm final : public LibraryPlan {
+ public:
+  CublasGemm(const CublasLtApi& api, cublasLtHandle_t handle, CudaDriver& driver,
+             const GemmStep& step)
+      : api_(api), handle_(handle), driver_(driver), step_(step), batch_(PlanBatchLoops(step)) {}
+
+  // Copies of this, each with an algorithm.
+  absl::StatusOr<LibraryPlans> FindAlgorithms(int count) {
+    if (Product(batch_.loop_sizes) > kMostGemmCalls) return absl::UnimplementedError("many calls");
+    TD_RETURN_IF_ERROR(Describe());
+    TD_ASSIGN_OR_RETURN(const auto preference, MakePreference());
+    std::vector<cublasLtMatmulHeuristicResult_t> found(count);
+    TD_RETURN_IF_ERROR(TD_CUBLAS(cublasLtMatmulAlgoGetHeuristic, handle_, operation_.get(),
+                                 b_.get(), a_.get(), out_.get(), out_.get(), preference.get(),
+                                 count, found.data(), &count));
+    LibraryPlans plans;
+    for (int i = 0; i < count; ++i) {
+      algorithm_ = found[i];
+      plans.push_back(std::make_shared<CublasGemm>(*this));
+    }
+    return plans;
+  }
+
+  int64_t workspace_bytes() const override {
+    return static_cast<int64_t>(algorithm_.workspaceSize);
+  }
+
+  absl::Status Run(std::span<std::byte* const> arrays, std::byte* workspace,
+                   Stream stream) override {
+    driver_.MakeCurrent();
+    if (step_.bias) TD_RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, arrays[3]));
+    const std::array<double, 2> wide = {step_.alpha, step_.addend ? 1.0 : 0.0};
+    const std::array<float, 2> narrow = {static_cast<float>(wide[0]), static_cast<float>(wide[1])};
+    const auto factor = [&](int i) {
+      return is_f64() ? static_cast<const void*>(&wide[i]) : &narrow[i];
+    };
+    const std::byte* addend = step_.addend ? arrays.back() : arrays[2];
+    for (int64_t call = 0; call < Product(batch_.loop_sizes); ++call) {
+      const auto offset = [&](GemmArray array) {
+        return OffsetOf(call, batch_.loop_sizes, batch_.loop_strides[array]) * WidthOf(array);
+      };
+      TD_RETURN_IF_ERROR(TD_CUBLAS(
+          cublasLtMatmul, handle_, operation_.get(), factor(0), arrays[1] + offset(kGemmB),
+          b_.get(), arrays[0] + offset(kGemmA), a_.get(), factor(1), addend + offset(kGemmOut),
+          out_.get(), arrays[2] + offset(kGemmOut), out_.get(), &algorithm_.algo, workspace,
+          algorithm_.workspaceSize, reinterpret_cast<cudaStream_t>(stream)));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  using Matrix = std::shared_ptr<cublasLtMatrixLayoutOpaque_t>;
+
+  bool is_f64() const { return step_.input_type == ElementType::kF64; }
+  ElementType TypeOf(GemmArray array) const {
+    return array == kGemmOut ? step_.output_type : step_.input_type;
+  }
+  int64_t WidthOf(GemmArray array) const { return ByteWidth(TypeOf(array)); }
+
+  absl::Status Set(cublasLtMatmulDescAttributes_t attribute, auto value) {
+    return TD_CUBLAS(cublasLtMatmulDescSetAttribute, operation_.get(), attribute,
+                     static_cast<const void*>(&value), sizeof value);
+  }
+
+  absl::Status Describe() {
+    const bool uses_tf32 = step_.input_type == ElementType::kF32 && step_.allow_tf32;
+    const cublasComputeType_t single =
+        uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    cublasLtMatmulDesc_t operation = nullptr;
+    TD_RETURN_IF_ERROR(TD_CUBLAS(cublasLtMatmulDescCreate, &operation,
+                                 is_f64() ? CUBLAS_COMPUTE_64F : single,
+                                 is_f64() ? CUDA_R_64F : CUDA_R_32F));
+    operation_.reset(operation, api_.cublasLtMatmulDescDestroy);
+    TD_ASSIGN_OR_RETURN(const auto b_use, DescribeMatrix(kGemmB, step_.b, step_.k, step_.n, b_));
+    TD_ASSIGN_OR_RETURN(const auto a_use, DescribeMatrix(kGemmA, step_.a, step_.m, step_.k, a_));
+    TD_RETURN_IF_ERROR(DescribeMatrix(kGemmOut, step_.out, step_.m, step_.n, out_).status());
+    TD_RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_TRANSA, b_use));
+    TD_RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_TRANSB, a_use));
+    TD_RETURN_IF_ERROR(Set(CUBLASLT_MATMUL_DESC_EPILOGUE, CublasEpilogue(step_)));
+    if (!step_.bias) return absl::OkStatus();
+    // The heuristic looks only at this address's alignment.
+    return Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, kBufferAlignment + step_.bias->offset);
+  }
+
+  // Says whether cuBLAS must transpose what is stored to get the transpose of [rows, columns].
+  absl::StatusOr<cublasOperation_t> DescribeMatrix(GemmArray array, const StridedSlice& slice,
+                                                   int64_t rows, int64_t columns,
+                                                   Matrix& matrix) const {
+    const int64_t row_stride = slice.strides[step_.batch.size()];
+    const int64_t column_stride = slice.strides.back();
+    const bool by_rows = column_stride == 1 && (row_stride >= columns || rows == 1);
+    cublasLtMatrixLayout_t layout = nullptr;
+    TD_RETURN_IF_ERROR(TD_CUBLAS(cublasLtMatrixLayoutCreate, &layout, *CublasType(TypeOf(array)),
+                                 by_rows ? columns : rows, by_rows ? rows : columns,
+                                 by_rows ? std::max(row_stride, columns) : column_stride));
+    matrix.reset(layout, api_.cublasLtMatrixLayoutDestroy);
+    if (batch_.size > 1) {
+      const auto count = static_cast<int32_t>(batch_.size);
+      TD_RETURN_IF_ERROR(TD_CUBLAS(cublasLtMatrixLayoutSetAttribute, layout,
+                                   CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count));
+      TD_RETURN_IF_ERROR(TD_CUBLAS(cublasLtMatrixLayoutSetAttribute, layout,
+                                   CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                   &batch_.strides[array], sizeof(int64_t)));
+    }
+    return by_rows ? CUBLAS_OP_N : CUBLAS_OP_T;
+  }
+
+  // What holds for every call of the loops, and every item of a call.
+  uint32_t LeastAlignment(GemmArray array, const Slice& slice) const {
+    int64_t bytes = std::gcd(slice.offset, batch_.strides[array] * WidthOf(array));
+    for (const int64_t stride : batch_.loop_strides[array]) {
+      bytes = std::gcd(bytes, stride * WidthOf(array));
+    }
+    return AlignmentOf(bytes);
+  }
+
+  absl::StatusOr<Owned<cublasLtMatmulPreferenceOpaque_t>> MakePreference() const {
+    cublasLtMatmulPreference_t created = nullptr;
+    TD_RETURN_IF_ERROR(TD_CUBLAS(cublasLtMatmulPreferenceCreate, &created));
+    Owned<cublasLtMatmulPreferenceOpaque_t> preference(created,
+                                                       api_.cublasLtMatmulPreferenceDestroy);
+    absl::Status status;
+    const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      status.Update(TD_CUBLAS(cublasLtMatmulPreferenceSetAttribute, created, attribute, &value,
+                              sizeof value));
+    };
+    set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostGemmWorkspaceBytes);
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, LeastAlignment(kGemmB, step_.b.slice));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, LeastAlignment(kGemmA, step_.a.slice));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+        LeastAlignment(kGemmOut, step_.addend.value_or(step_.out.slice)));
+    set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, LeastAlignment(kGemmOut, step_.out.slice));
+    if (WidthOf(kGemmOut) < 4) {  // Partial sums stay in f32.
+      set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+          uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    }
+    TD_RETURN_IF_ERROR(status);
+    return preference;
+  }
+
+  const CublasLtApi& api_;
+  cublasLtHandle_t handle_;
+  CudaDriver& driver_;
+  GemmStep step_;
+  BatchLoops batch_;
+  std::shared_ptr<cublasLtMatmulDescOpaque_t> operation_;
+  Matrix a_;
+  Matrix b_;
+  Matrix out_;
+  cublasLtMatmulHeuristicResult_t algorithm_{};
+};
+
+class OpenedCublasLt final : public CublasLt {
+ public:
+  OpenedCublasLt(const SharedLibrary& library, CudaDriver& driver)
+      : api_{library}, driver_(driver) {}
+
+  ~OpenedCublasLt() override {
+    driver_.MakeCurrent();
+    if (handle_ != nullptr) api_.cublasLtDestroy(handle_);
+  }
+
+  absl::Status CreateHandle() {
+    TD_RETURN_IF_ERROR(api_.library.status());
+    driver_.MakeCurrent();
+    return TD_CUBLAS(cublasLtCreate, &handle_);
+  }
+
+  std::string version() const override { return absl::StrCat(api_.cublasLtGetVersion()); }
+
+  LibraryPlans Propose(const GemmStep& step, int count) override {
+    const bool fits = std::max({step.m, step.n, step.k, Product(step.batch)}) <= INT32_MAX;
+    if (!fits || !CublasType(step.input_type) || !CublasType(step.output_type)) return {};
+    driver_.MakeCurrent();
+    return CublasGemm(api_, handle_, driver_, step).FindAlgorithms(count).value_or(LibraryPlans{});
+  }
+
+ private:
+  CublasLtApi api_;
+  CudaDriver& driver_;
+  cublasLtHandle_t handle_ = nullptr;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<CublasLt>> CublasLt::Open(CudaDriver& driver) {
+  TD_ASSIGN_OR_RETURN(const SharedLibrary library,
+                      SharedLibrary::Open({"libcublasLt.so.13", "libcublasLt.so.12",
+                                           "/usr/local/cuda/lib64/libcublasLt.so.13",
+                                           "/usr/local/cuda/lib64/libcublasLt.so.12"}));
+  auto opened = std::make_unique<OpenedCublasLt>(library, driver);
+  TD_RETURN_IF_ERROR(opened->CreateHandle());
+  return opened;
+}
+
+}  // namespace tensord::backends
+
+#else
+
+absl::StatusOr<std::unique_ptr<tensord::backends::CublasLt>> tensord::backends::CublasLt::Open(
+    CudaDriver& /*driver*/) {
+  return absl::FailedPreconditionError("this daemon was built without its header");
+}
+
+#endif

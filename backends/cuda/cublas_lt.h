@@ -1,0 +1,24 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <string>
+
+#include "backends/cuda/cuda_driver.h"
+#include "core/plan.h"
+
+namespace tensord::backends {
+
+// cuBLASLt on one GPU. Thread-safe; it must outlive its plans.
+class CublasLt {
+ public:
+  static absl::StatusOr<std::unique_ptr<CublasLt>> Open(CudaDriver& driver);
+
+  virtual ~CublasLt() = default;
+  virtual std::string version() const = 0;
+  // As VendorLibraries::Propose.
+  virtual LibraryPlans Propose(const GemmStep& step, int count) = 0;
+};
+
+}  // namespace tensord::backends

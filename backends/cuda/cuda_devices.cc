@@ -1,0 +1,151 @@
+#include "backends/cuda/cuda_devices.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/cuda/cublas_lt.h"
+#include "backends/cuda/cuda_driver.h"
+#include "backends/cuda/cudnn.h"
+#include "backends/gpu/gpu_device.h"
+#include "backends/runtime/arithmetic.h"
+#include "core/status_macros.h"
+
+namespace tensord::backends {
+namespace {
+
+// A filter of one pixel that moves by one is a product, which cuBLASLt plans at once and can always
+// fuse. The slices keep their order.
+std::optional<GemmStep> AsProduct(const ConvolutionStep& step) {
+  if (step.groups != 1 || Product(step.filter_size) != 1 || Product(step.strides) != 1 ||
+      step.input_size != step.output_size) {
+    return std::nullopt;
+  }
+  return GemmStep{.input_type = step.type,
+                  .output_type = step.type,
+                  .m = step.batch * Product(step.output_size),
+                  .n = step.output_features,
+                  .k = step.input_features,
+                  .a = {step.input, {step.input_features, 1}},
+                  .b = {step.filter, {1, step.input_features}},
+                  .out = {step.out, {step.output_features, 1}},
+                  .bias = step.bias,
+                  .addend = step.addend,
+                  .activation = step.activation,
+                  .allow_tf32 = step.allow_tf32};
+}
+
+class NvidiaLibraries final : public VendorLibraries {
+ public:
+  // Takes from the target what the libraries that are missing would have done.
+  NvidiaLibraries(std::shared_ptr<CudaDriver> driver, Target& target) : driver_(std::move(driver)) {
+    cublas_ = OpenLibrary<CublasLt>("cuBLASLt", target);
+    cudnn_ = OpenLibrary<Cudnn>("cuDNN", target);
+    if (cublas_ == nullptr) target.gemm_types.clear();
+    if (cudnn_ == nullptr) target.convolution_types = target.attention_types = {};
+    WarmUp();
+  }
+
+  LibraryPlans Propose(const Step& step, int count) override {
+    if (const auto* product = std::get_if<GemmStep>(&step.action)) return Propose(*product, count);
+    if (const auto* convolution = std::get_if<ConvolutionStep>(&step.action)) {
+      const std::optional<GemmStep> product = AsProduct(*convolution);
+      LibraryPlans plans = product ? Propose(*product, count) : LibraryPlans{};
+      return plans.empty() && cudnn_ ? cudnn_->Propose(*convolution, count) : plans;
+    }
+    return cudnn_ ? cudnn_->Propose(std::get<AttentionStep>(step.action), count) : LibraryPlans{};
+  }
+
+ private:
+  template <typename Library>
+  std::unique_ptr<Library> OpenLibrary(const char* name, Target& target) {
+    absl::StatusOr<std::unique_ptr<Library>> library = Library::Open(*driver_);
+    if (!library.ok()) {
+      spdlog::warn("{} is not used, so its work runs as generated code: {}", name,
+                   std::string(library.status().message()));
+      return nullptr;
+    }
+    absl::StrAppend(&target.versions, ", ", name, " ", (*library)->version());
+    return *std::move(library);
+  }
+
+  // Each library spends a tenth of a second loading its heuristics when it is first asked.
+  void WarmUp() {
+    constexpr int64_t kSize = 64;
+    const ConvolutionStep step{.type = ElementType::kF16,
+                               .batch = 1,
+                               .input_features = kSize,
+                               .output_features = kSize,
+                               .input_size = {kSize, kSize},
+                               .filter_size = {1, 1},
+                               .output_size = {kSize, kSize},
+                               .strides = {1, 1},
+                               .dilations = {1, 1},
+                               .padding_low = {0, 0},
+                               .padding_high = {0, 0}};
+    Propose(*AsProduct(step), 1);
+    if (cudnn_) cudnn_->Propose(step, 1);
+  }
+
+  LibraryPlans Propose(const GemmStep& step, int count) {
+    return cublas_ ? cublas_->Propose(step, count) : LibraryPlans{};
+  }
+
+  std::shared_ptr<CudaDriver> driver_;
+  std::unique_ptr<CublasLt> cublas_;
+  std::unique_ptr<Cudnn> cudnn_;
+};
+
+// A GPU runs the PTX of any earlier one, so one that LLVM does not know gets the newest it does.
+absl::StatusOr<Target> CudaTarget(const CudaProperties& properties) {
+  for (int capability = properties.capability; capability > 0; --capability) {
+    absl::StatusOr<Target> target = TargetNamed(absl::StrCat("sm_", capability));
+    if (!target.ok()) continue;
+    target->compute_units = properties.multiprocessors;
+    target->versions = absl::StrCat("CUDA ", properties.driver_version);
+    return target;
+  }
+  return absl::FailedPreconditionError(
+      absl::StrFormat("%s has compute capability %d.%d, and 7.0 is needed", properties.model,
+                      properties.capability / 10, properties.capability % 10));
+}
+
+// Leaves out those that are too old, such as one that only drives a display.
+absl::StatusOr<std::vector<Gpu>> FindCudaGpus() {
+  TD_ASSIGN_OR_RETURN(const int count, CudaDriver::CountGpus());
+  std::vector<Gpu> gpus;
+  absl::Status refusal;
+  for (int index = 0; index < count; ++index) {
+    TD_ASSIGN_OR_RETURN(const CudaProperties properties, CudaDriver::Describe(index));
+    const absl::StatusOr<Target> target = CudaTarget(properties);
+    refusal.Update(target.status());
+    if (!target.ok()) continue;
+    gpus.push_back(
+        {.backend = "cuda", .index = index, .model = properties.model, .target = *target});
+  }
+  if (gpus.empty()) return refusal;
+  return gpus;
+}
+
+}  // namespace
+
+absl::Status ProbeCuda() { return FindCudaGpus().status(); }
+
+absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenCudaDevices(
+    const BackendOptions& options, const std::vector<KernelLibraryFile>& libraries) {
+  TD_ASSIGN_OR_RETURN(std::vector<Gpu> gpus, FindCudaGpus());
+  std::vector<std::unique_ptr<Device>> devices;
+  for (Gpu& gpu : gpus) {
+    TD_ASSIGN_OR_RETURN(const std::shared_ptr<CudaDriver> driver, CudaDriver::Open(gpu.index));
+    gpu.driver = driver;
+    gpu.libraries = std::make_unique<NvidiaLibraries>(driver, gpu.target);
+    TD_ASSIGN_OR_RETURN(gpu.free_bytes, driver->FreeBytes());
+    TD_ASSIGN_OR_RETURN(devices.emplace_back(), MakeGpuDevice(std::move(gpu), options, libraries));
+  }
+  return devices;
+}
+
+}  // namespace tensord::backends

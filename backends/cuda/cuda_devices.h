@@ -1,0 +1,20 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <vector>
+
+#include "backends/device.h"
+#include "backends/registry.h"
+#include "backends/runtime/kernel_library.h"
+
+namespace tensord::backends {
+
+// Says what is missing, unless there is a GPU to use.
+absl::Status ProbeCuda();
+
+absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenCudaDevices(
+    const BackendOptions& options, const std::vector<KernelLibraryFile>& libraries);
+
+}  // namespace tensord::backends

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "backends/gpu/driver.h"
+
+namespace tensord::backends {
+
+struct CudaProperties {
+  std::string model;
+  int capability = 0;  // 90 for 9.0.
+  int multiprocessors = 0;
+  int driver_version = 0;  // 13000 for CUDA 13.0.
+};
+
+// Works in the GPU's primary context, which cuBLASLt and cuDNN use too.
+class CudaDriver : public Driver {
+ public:
+  // Opens the driver's library the first time. No GPU is an error.
+  static absl::StatusOr<int> CountGpus();
+  static absl::StatusOr<CudaProperties> Describe(int index);
+  static absl::StatusOr<std::shared_ptr<CudaDriver>> Open(int index);
+
+  // A thread must call this before it calls a library. The driver's own methods do it themselves.
+  // If it fails, so does the call that follows.
+  virtual void MakeCurrent() const = 0;
+  virtual absl::StatusOr<int64_t> FreeBytes() = 0;
+};
+
+}  // namespace tensord::backends

@@ -1,0 +1,214 @@
+#include "backends/cuda/cudnn.h"
+
+#ifdef TENSORD_WITH_CUDNN
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <mutex>
+#include <numeric>
+#include <utility>
+
+#include "backends/cuda/cudnn_graphs.h"
+#include "backends/gpu/rack.h"
+#include "core/status_macros.h"
+
+namespace tensord::backends {
+namespace {
+
+constexpr int kPlanningHandles = 8;  // A handle serves one thread at a time.
+constexpr size_t kMostEngineChoices = 32;
+// A plan's workspace may be this large, or as large as the step's output.
+constexpr int64_t kAllowedWorkspaceBytes = int64_t{64} << 20;
+
+// The handle on which all plans run.
+struct CudnnRunner {
+  const CudnnApi& api;
+  CudaDriver& driver;
+  Owned<cudnnContext> handle;
+  std::mutex mutex;  // Autotuning runs plans while executions do.
+  Stream stream = nullptr;
+};
+
+class CudnnPlan final : public LibraryPlan {
+ public:
+  CudnnPlan(CudnnRunner& runner, CudnnDescriptor plan, int64_t workspace_bytes,
+            std::vector<float> scalars)
+      : runner_(runner),
+        plan_(std::move(plan)),
+        workspace_bytes_(workspace_bytes),
+        scalars_(std::move(scalars)) {}
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+
+  absl::Status Run(std::span<std::byte* const> arrays, std::byte* workspace,
+                   Stream stream) override {
+    const CudnnApi& api = runner_.api;
+    runner_.driver.MakeCurrent();
+    std::vector<void*> pointers(arrays.begin(), arrays.end());
+    for (float& scalar : scalars_) pointers.push_back(&scalar);
+    Dims ids(pointers.size());
+    std::iota(ids.begin(), ids.end(), 1);
+    CudnnDescriptor pack(api, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    pack.Set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
+        .SetArray(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.size(),
+                  pointers.data())
+        .Set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
+        .Finalize();
+    TD_RETURN_IF_ERROR(pack.status());
+
+    const std::lock_guard lock(runner_.mutex);
+    if (runner_.stream != stream) {
+      TD_RETURN_IF_ERROR(api.Check(
+          "cudnnSetStream",
+          api.cudnnSetStream(runner_.handle.get(), reinterpret_cast<cudaStream_t>(stream))));
+      runner_.stream = stream;
+    }
+    return api.Check("cudnnBackendExecute",
+                     api.cudnnBackendExecute(runner_.handle.get(), plan_.get(), pack.get()));
+  }
+
+ private:
+  CudnnRunner& runner_;
+  CudnnDescriptor plan_;
+  int64_t workspace_bytes_;
+  std::vector<float> scalars_;
+};
+
+struct EngineChoice {
+  CudnnDescriptor configuration;
+  bool compiles;  // At run time, which takes the better part of a second.
+};
+
+// The heuristic's choices, best first, less those that compute in too few bits.
+std::vector<EngineChoice> ListEngines(const CudnnApi& api, const CudnnDescriptor& graph,
+                                      cudnnBackendHeurMode_t mode, bool allows_tensor_cores) {
+  CudnnDescriptor heuristic(api, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  heuristic.Set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+      .Set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
+      .Finalize();
+  std::vector<EngineChoice> choices;
+  for (const CudnnDescriptor& configuration : heuristic.GetDescriptors(
+           CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, kMostEngineChoices)) {
+    const std::vector<CudnnDescriptor> engine = configuration.GetDescriptors(
+        CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
+    if (engine.empty()) continue;
+    const auto notes = engine[0].Get<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                                  CUDNN_TYPE_NUMERICAL_NOTE,
+                                                                  CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+    const bool is_imprecise = std::ranges::any_of(notes, [&](cudnnBackendNumericalNote_t note) {
+      return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+             note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
+             note == CUDNN_NUMERICAL_NOTE_FFT ||
+             (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !allows_tensor_cores);
+    });
+    if (is_imprecise) continue;
+    const auto habits = engine[0].Get<cudnnBackendBehaviorNote_t>(
+        CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+    choices.push_back(
+        {configuration, std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0});
+  }
+  return choices;
+}
+
+class OpenedCudnn final : public Cudnn {
+ public:
+  OpenedCudnn(const SharedLibrary& library, CudaDriver& driver) : api_{library}, driver_(driver) {}
+
+  absl::Status CreateHandles() {
+    TD_RETURN_IF_ERROR(api_.library.status());
+    TD_ASSIGN_OR_RETURN(runner_.handle, CreateHandle());
+    for (int i = 0; i < kPlanningHandles; ++i) {
+      TD_ASSIGN_OR_RETURN(Owned<cudnnContext> handle, CreateHandle());
+      planning_handles_.Put(std::move(handle));
+    }
+    return absl::OkStatus();
+  }
+
+  std::string version() const override { return absl::StrCat(api_.cudnnGetVersion()); }
+
+  LibraryPlans Propose(const ConvolutionStep& step, int count) override {
+    // On f32, tensor cores mean TF32.
+    return Build(DescribeToCudnn(api_, step), step.type != ElementType::kF32 || step.allow_tf32,
+                 count);
+  }
+
+  LibraryPlans Propose(const AttentionStep& step, int count) override {
+    return Build(DescribeToCudnn(api_, step), /*allows_tensor_cores=*/true, count);
+  }
+
+ private:
+  absl::StatusOr<Owned<cudnnContext>> CreateHandle() {
+    driver_.MakeCurrent();
+    cudnnHandle_t handle = nullptr;
+    TD_RETURN_IF_ERROR(api_.Check("cudnnCreate", api_.cudnnCreate(&handle)));
+    return Owned<cudnnContext>(handle, [this](cudnnHandle_t owned) {
+      driver_.MakeCurrent();
+      api_.cudnnDestroy(owned);
+    });
+  }
+
+  LibraryPlans Build(const std::optional<CudnnGraph>& graph, bool allows_tensor_cores, int count) {
+    if (!graph) return {};
+    driver_.MakeCurrent();
+    return planning_handles_.With([&](const Owned<cudnnContext>& handle) {
+      CudnnDescriptor operations(api_, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+      operations.Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, graph->operations)
+          .Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle.get())
+          .Finalize();
+      LibraryPlans plans;
+      for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+        std::vector<EngineChoice> choices =
+            ListEngines(api_, operations, mode, allows_tensor_cores);
+        std::ranges::stable_sort(choices, {}, &EngineChoice::compiles);
+        for (const EngineChoice& choice : choices) {
+          if (auto plan = BuildPlan(choice, handle.get(), *graph)) plans.push_back(std::move(plan));
+          if (std::ssize(plans) == count) break;
+        }
+        if (!plans.empty()) break;
+      }
+      return plans;
+    });
+  }
+
+  // Null if the engine turns out not to take the graph, or needs too much memory.
+  std::shared_ptr<LibraryPlan> BuildPlan(const EngineChoice& choice, cudnnHandle_t handle,
+                                         const CudnnGraph& graph) {
+    CudnnDescriptor plan(api_, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+    plan.Set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, choice.configuration)
+        .Set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
+        .Finalize();
+    const Dims workspace =
+        plan.Get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1);
+    if (workspace.empty() || workspace[0] > std::max(kAllowedWorkspaceBytes, graph.output_bytes))
+      return nullptr;
+    return std::make_shared<CudnnPlan>(runner_, plan, workspace[0], graph.scalars);
+  }
+
+  CudnnApi api_;
+  CudaDriver& driver_;
+  CudnnRunner runner_{api_, driver_};
+  Rack<Owned<cudnnContext>> planning_handles_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Cudnn>> Cudnn::Open(CudaDriver& driver) {
+  TD_ASSIGN_OR_RETURN(
+      const SharedLibrary library,
+      SharedLibrary::Open({"libcudnn.so.9", "/usr/local/cuda/lib64/libcudnn.so.9"}));
+  auto opened = std::make_unique<OpenedCudnn>(library, driver);
+  TD_RETURN_IF_ERROR(opened->CreateHandles());
+  return opened;
+}
+
+}  // namespace tensord::backends
+
+#else
+
+absl::StatusOr<std::unique_ptr<tensord::backends::Cudnn>> tensord::backends::Cudnn::Open(
+    CudaDriver& /*driver*/) {
+  return absl::FailedPreconditionError("this daemon was built without its header");
+}
+
+#endif

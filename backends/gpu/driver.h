@@ -1,0 +1,95 @@
+// All that the shared GPU layer needs from a vendor.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/runtime/operation.h"
+
+namespace tensord::backends {
+
+struct OpaqueEvent;
+struct OpaqueFunction;
+struct OpaqueGraph;
+struct OpaqueModule;
+
+// Something of a driver's, which it must not outlive.
+template <typename T>
+using Owned = std::unique_ptr<T, std::function<void(T*)>>;
+
+enum class Direction : uint8_t { kToDevice, kToHost, kWithinDevice };
+
+struct Geometry {
+  std::array<uint32_t, 3> grid = {1, 1, 1};
+  std::array<uint32_t, 3> block = {1, 1, 1};
+  uint32_t shared_bytes = 0;
+};
+
+// One GPU. Thread-safe. Calls that take a stream only put work on it.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  // Null if the GPU is full.
+  virtual absl::StatusOr<std::byte*> Allocate(int64_t bytes) = 0;
+  virtual void Free(std::byte* address) = 0;
+  virtual absl::StatusOr<Owned<std::byte>> AllocatePinned(int64_t bytes) = 0;
+  // The host's side is pinned.
+  virtual absl::Status Copy(Direction direction, const std::byte* source, std::byte* destination,
+                            size_t bytes, Stream stream) = 0;
+
+  virtual absl::StatusOr<Owned<OpaqueStream>> CreateStream() = 0;
+  virtual absl::Status Synchronize(Stream stream) = 0;
+
+  // An event that was never recorded has passed.
+  virtual absl::StatusOr<Owned<OpaqueEvent>> CreateEvent() = 0;
+  virtual absl::Status Record(OpaqueEvent* event, Stream stream) = 0;
+  virtual absl::StatusOr<bool> HasPassed(OpaqueEvent* event) = 0;
+  virtual absl::Status Wait(OpaqueEvent* event) = 0;
+  virtual absl::Status WaitOnStream(OpaqueEvent* event, Stream stream) = 0;
+
+  virtual absl::StatusOr<Owned<OpaqueModule>> LoadModule(const std::string& image) = 0;
+  virtual absl::StatusOr<OpaqueFunction*> FindFunction(OpaqueModule* module,
+                                                       const std::string& name) = 0;
+  // The variable's bytes in device memory.
+  virtual absl::StatusOr<std::span<std::byte>> FindVariable(OpaqueModule* module,
+                                                            const std::string& name) = 0;
+  // `arguments` points to each argument's value.
+  virtual absl::Status Launch(OpaqueFunction* function, const Geometry& geometry, void** arguments,
+                              Stream stream) = 0;
+
+  // Between these, the stream's work is recorded instead of run. Other streams go on as usual.
+  virtual absl::Status BeginCapture(Stream stream) = 0;
+  virtual absl::StatusOr<Owned<OpaqueGraph>> EndCapture(Stream stream) = 0;
+  virtual absl::Status LaunchGraph(OpaqueGraph* graph, Stream stream) = 0;
+};
+
+// A library's way to run all steps that differ only in their buffers. One thread at a time runs it.
+class LibraryPlan {
+ public:
+  virtual ~LibraryPlan() = default;
+  virtual int64_t workspace_bytes() const = 0;
+  // `arrays` are the addresses of SlicesOf(step).
+  virtual absl::Status Run(std::span<std::byte* const> arrays, std::byte* workspace,
+                           Stream stream) = 0;
+};
+
+using LibraryPlans = std::vector<std::shared_ptr<LibraryPlan>>;
+
+// Thread-safe.
+class VendorLibraries {
+ public:
+  virtual ~VendorLibraries() = default;
+  // Up to `count` plans, the most promising first; none if the step is refused.
+  virtual LibraryPlans Propose(const Step& step, int count) = 0;
+};
+
+}  // namespace tensord::backends

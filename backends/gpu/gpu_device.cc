@@ -1,0 +1,193 @@
+#include "backends/gpu/gpu_device.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/gpu/gpu_program.h"
+#include "backends/gpu/staging.h"
+#include "backends/runtime/walker.h"
+#include "core/status_macros.h"
+
+namespace tensord::backends {
+namespace {
+
+// All work and all uploads are on one stream, so a pooled block can go to its next owner at once.
+class GpuBlockSource final : public BlockSource {
+ public:
+  explicit GpuBlockSource(std::shared_ptr<Timeline> timeline) : timeline_(std::move(timeline)) {}
+
+  bool is_host_memory() const override { return false; }
+
+  absl::StatusOr<std::byte*> Obtain(int64_t bytes) override {
+    return timeline_->driver().Allocate(bytes);
+  }
+
+  void Release(std::byte* block, int64_t /*bytes*/) override {
+    timeline_->driver().Synchronize(timeline_->stream()).IgnoreError();
+    timeline_->driver().Free(block);
+  }
+
+ private:
+  std::shared_ptr<Timeline> timeline_;
+};
+
+class GpuExecution final : public Walker {
+ public:
+  GpuExecution(GpuProgram& program, Bindings bindings, std::vector<Memory*> results,
+               Timeline& timeline, std::byte* mailbox)
+      : Walker(program.lowered.sequence, std::move(bindings)),
+        program_(program),
+        results_(std::move(results)),
+        timeline_(timeline),
+        mailbox_(mailbox) {}
+
+  absl::StatusOr<bool> Advance(std::chrono::steady_clock::time_point end_of_turn) override {
+    absl::StatusOr<bool> finished = Walker::Advance(end_of_turn);
+    const int64_t tick = timeline_.Tick();
+    program_.NoteUse(tick);
+    for (const Memory* result : results_) RaiseTick(PooledMemory::Of(*result).last_write(), tick);
+    return finished;
+  }
+
+ private:
+  absl::Status Issue(Operation& operation, int64_t part) override {
+    TD_RETURN_IF_ERROR(operation.Run(bindings(), timeline_.stream(), part));
+    return timeline_.Pace(kLaunchNanoseconds + operation.partition().part_nanoseconds());
+  }
+
+  absl::Status Fetch(const std::byte* address, std::span<std::byte> out) override {
+    Driver& driver = timeline_.driver();
+    TD_RETURN_IF_ERROR(
+        driver.Copy(Direction::kToHost, address, mailbox_, out.size(), timeline_.stream()));
+    TD_RETURN_IF_ERROR(driver.Synchronize(timeline_.stream()));
+    std::copy_n(mailbox_, out.size(), out.data());
+    return absl::OkStatus();
+  }
+
+  GpuProgram& program_;
+  std::vector<Memory*> results_;
+  Timeline& timeline_;
+  std::byte* mailbox_;
+};
+
+// What a device holds besides its memory.
+struct GpuParts {
+  std::shared_ptr<Timeline> timeline;  // Keeps the driver, which the others need, alive.
+  std::unique_ptr<VendorLibraries> libraries;
+  std::unique_ptr<Staging> staging;
+  Owned<OpaqueStream> capture_stream;
+  Owned<std::byte> mailbox;  // Pinned, for predicates and selectors.
+  std::vector<Owned<OpaqueModule>> kernel_libraries;
+  GpuCustomKernels custom_kernels;
+};
+
+class GpuDevice final : public PooledDevice {
+ public:
+  GpuDevice(DeviceInfo info, Target target, GpuParts parts)
+      : PooledDevice(std::move(info), std::move(target),
+                     std::make_unique<GpuBlockSource>(parts.timeline)),
+        parts_(std::move(parts)),
+        timeline_(*parts_.timeline) {}
+
+  ~GpuDevice() override { timeline_.driver().Synchronize(timeline_.stream()).IgnoreError(); }
+
+  absl::Status Write(std::span<const std::byte> bytes, Memory& memory, int64_t offset) override {
+    TD_RETURN_IF_ERROR(CheckRange(memory, offset, bytes.size()));
+    const PooledMemory& block = PooledMemory::Of(memory);
+    TD_RETURN_IF_ERROR(parts_.staging->Upload(bytes, block.address() + offset));
+    RaiseTick(block.last_write(), timeline_.Tick());
+    return absl::OkStatus();
+  }
+
+  absl::Status Read(const Memory& memory, int64_t offset, std::span<std::byte> out) override {
+    TD_RETURN_IF_ERROR(CheckRange(memory, offset, out.size()));
+    const PooledMemory& block = PooledMemory::Of(memory);
+    return parts_.staging->Download(block.address() + offset, block.last_write(), out);
+  }
+
+  absl::Status Copy(const Memory& source, Memory& destination) override {
+    TD_RETURN_IF_ERROR(CheckRange(destination, 0, source.size()));
+    if (source.size() == 0) return absl::OkStatus();
+    const PooledMemory& block = PooledMemory::Of(destination);
+    TD_RETURN_IF_ERROR(timeline_.driver().Copy(Direction::kWithinDevice,
+                                               PooledMemory::Of(source).address(), block.address(),
+                                               source.size(), timeline_.stream()));
+    RaiseTick(block.last_write(), timeline_.Tick());
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Loaded> Load(std::shared_ptr<const Plan> plan) override {
+    const GpuLoadContext context{*this, timeline_, parts_.libraries.get(), parts_.custom_kernels,
+                                 parts_.capture_stream.get()};
+    TD_ASSIGN_OR_RETURN(auto program, GpuProgram::Load(std::move(plan), context));
+    return FinishLoading(std::move(program));
+  }
+
+  absl::StatusOr<std::unique_ptr<Execution>> Start(Program& program,
+                                                   ExecutionBuffers buffers) override {
+    auto& loaded = static_cast<GpuProgram&>(program);
+    TD_ASSIGN_OR_RETURN(Bindings bindings, Bind(loaded, buffers));
+    return std::make_unique<GpuExecution>(loaded, std::move(bindings), std::move(buffers.results),
+                                          timeline_, parts_.mailbox.get());
+  }
+
+  absl::StatusOr<std::shared_ptr<Event>> Record() override {
+    TD_ASSIGN_OR_RETURN(std::shared_ptr<Event> event, timeline_.After(timeline_.last_tick()));
+    return event;
+  }
+
+ private:
+  GpuParts parts_;
+  Timeline& timeline_;
+};
+
+absl::Status LoadGpuKernelLibrary(const std::string& image, Target& target, GpuParts& parts) {
+  Driver& driver = parts.timeline->driver();
+  TD_ASSIGN_OR_RETURN(parts.kernel_libraries.emplace_back(), driver.LoadModule(image));
+  OpaqueModule* module = parts.kernel_libraries.back().get();
+  TD_ASSIGN_OR_RETURN(const std::span<std::byte> table,
+                      driver.FindVariable(module, TENSORD_KERNEL_TABLE_SYMBOL));
+  std::vector<TensordKernelInfo> entries(table.size() / sizeof(TensordKernelInfo));
+  TD_RETURN_IF_ERROR(
+      parts.staging->Download(table.data(), 0, std::as_writable_bytes(std::span(entries))));
+  for (const TensordKernelInfo& entry : entries) {
+    if (entry.name[0] == '\0') break;
+    TD_RETURN_IF_ERROR(AddCustomKernel(entry, target));
+    const std::string& name = target.custom_kernels.back().name;
+    TD_ASSIGN_OR_RETURN(parts.custom_kernels[name], driver.FindFunction(module, name));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> MakeGpuDevice(
+    Gpu gpu, const BackendOptions& options,
+    const std::vector<KernelLibraryFile>& kernel_libraries) {
+  GpuParts parts;
+  TD_ASSIGN_OR_RETURN(parts.timeline, Timeline::Create(gpu.driver));
+  TD_ASSIGN_OR_RETURN(parts.staging, Staging::Create(*parts.timeline));
+  TD_ASSIGN_OR_RETURN(parts.mailbox, gpu.driver->AllocatePinned(sizeof(int64_t)));
+  if (gpu.uses_graphs) {
+    TD_ASSIGN_OR_RETURN(parts.capture_stream, gpu.driver->CreateStream());
+  }
+  parts.libraries = std::move(gpu.libraries);
+  gpu.target.device_library_path = options.device_library_path;
+  gpu.target.linker_path = options.linker_path;
+  for (const KernelLibraryFile& library : kernel_libraries) {
+    const absl::Status status = LoadGpuKernelLibrary(library.contents, gpu.target, parts);
+    if (!status.ok()) return InKernelLibrary(library.path, status);
+  }
+  // The driver needs the rest for code, graphs and kernels' stacks.
+  const int64_t usable = gpu.free_bytes - std::min(gpu.free_bytes / 8, int64_t{1} << 30);
+  DeviceInfo info{
+      .name = absl::StrCat(gpu.backend, ":", gpu.index),
+      .backend = gpu.backend,
+      .model = gpu.model,
+      .memory_limit_bytes = options.device_memory_bytes > 0 ? options.device_memory_bytes : usable};
+  return std::make_unique<GpuDevice>(std::move(info), std::move(gpu.target), std::move(parts));
+}
+
+}  // namespace tensord::backends

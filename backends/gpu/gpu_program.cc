@@ -1,0 +1,110 @@
+#include "backends/gpu/gpu_program.h"
+
+#include <algorithm>
+#include <functional>
+#include <thread>
+#include <utility>
+
+#include "backends/gpu/library_steps.h"
+#include "backends/gpu/segments.h"
+#include "backends/runtime/kernel_library.h"
+#include "core/status_macros.h"
+
+namespace tensord::backends {
+namespace {
+
+constexpr int kAutotunedPlans = 8;
+
+absl::Status RunInParallel(const std::vector<std::function<absl::Status()>>& jobs) {
+  std::vector<absl::Status> statuses(jobs.size());
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < jobs.size(); i = next++) statuses[i] = jobs[i]();
+  };
+  {
+    std::vector<std::jthread> helpers;
+    const size_t threads = std::min<size_t>(jobs.size(), std::thread::hardware_concurrency());
+    while (helpers.size() + 1 < threads) helpers.emplace_back(work);
+    work();
+  }
+  for (const absl::Status& status : statuses) TD_RETURN_IF_ERROR(status);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<GpuProgram>> GpuProgram::Load(std::shared_ptr<const Plan> plan,
+                                                             const GpuLoadContext& context) {
+  auto program = std::make_unique<GpuProgram>(context.timeline);
+  program->plan = std::move(plan);
+  TD_RETURN_IF_ERROR(program->Build(context));
+  TD_ASSIGN_OR_RETURN(program->lowered, Lower(*program->plan, [&](const Step& step) {
+                        return program->Prepare(step, context);
+                      }));
+  if (context.capture_stream != nullptr) {
+    Sequence& sequence = program->lowered.sequence;
+    sequence =
+        JoinIntoSegments(std::move(sequence), context.timeline.driver(), context.capture_stream);
+  }
+  return program;
+}
+
+GpuProgram::~GpuProgram() {
+  const auto marker = timeline_.After(last_use_);
+  if (marker.ok() && *marker != nullptr) (*marker)->Wait().IgnoreError();
+  lowered = {};  // Graphs go before the modules that they launch.
+}
+
+absl::Status GpuProgram::Build(const GpuLoadContext& context) {
+  std::vector<std::pair<std::string, const Step*>> distinct;
+  for (const Step* step : LeafSteps(plan->steps)) {
+    const std::optional<std::string> key = LibraryKey(*step);
+    if (key && library_plans_.try_emplace(*key).second && context.libraries != nullptr) {
+      distinct.emplace_back(*key, step);
+    }
+  }
+  std::vector<std::function<absl::Status()>> jobs;
+  for (const auto& [key, step] : distinct) {
+    jobs.emplace_back([&, &plans = library_plans_[key], step = step] {
+      plans = context.libraries->Propose(*step, plan->autotune ? kAutotunedPlans : 1);
+      return absl::OkStatus();
+    });
+  }
+  modules_.resize(plan->code.size());
+  for (size_t i = 0; i < modules_.size(); ++i) {
+    jobs.emplace_back([this, i]() -> absl::Status {
+      TD_ASSIGN_OR_RETURN(modules_[i], timeline_.driver().LoadModule(plan->code[i]));
+      return absl::OkStatus();
+    });
+  }
+  TD_RETURN_IF_ERROR(RunInParallel(jobs));
+
+  for (const auto& [key, step] : distinct) {
+    LibraryPlans& plans = library_plans_[key];
+    if (plans.empty()) continue;
+    TD_ASSIGN_OR_RETURN(auto fastest, FastestPlan(*step, plans, context.device, timeline_));
+    plans = {std::move(fastest)};
+  }
+  return absl::OkStatus();
+}
+
+MaybeOperation GpuProgram::Prepare(const Step& step, const GpuLoadContext& context) {
+  const GpuResources gpu{timeline_.driver(), context.device.info().compute_units};
+  if (const auto* launch = std::get_if<KernelStep>(&step.action)) {
+    const Kernel& kernel = plan->kernels[launch->kernel];
+    TD_ASSIGN_OR_RETURN(OpaqueFunction * function,
+                        gpu.driver.FindFunction(modules_[kernel.code].get(), kernel.symbol));
+    return PrepareGpuKernel(*launch, kernel, function, gpu);
+  }
+  if (const auto* copy = std::get_if<CopyStep>(&step.action)) return PrepareGpuCopy(*copy, gpu);
+  if (const auto* custom = std::get_if<CustomKernelStep>(&step.action)) {
+    const auto found = context.custom_kernels.find(custom->call.name);
+    if (found == context.custom_kernels.end()) return UnknownCustomKernel(custom->call.name);
+    return PrepareGpuCustomKernel(*custom, found->second, gpu);
+  }
+  const std::optional<std::string> key = LibraryKey(step);
+  if (!key || library_plans_[*key].empty()) return nullptr;
+  return PrepareLibraryCall(step, library_plans_[*key].front(), gpu);
+}
+
+}  // namespace tensord::backends

@@ -1,0 +1,161 @@
+#include "backends/gpu/launches.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "backends/runtime/arithmetic.h"
+#include "backends/runtime/kernel_library.h"
+#include "core/status_macros.h"
+
+namespace tensord::backends {
+namespace {
+
+// Rough rates of one compute unit, which only decide where turns may end.
+constexpr double kBytesPerNanosecond = 15;
+
+double FlopsPerNanosecond(ElementType type) {
+  return ByteWidth(type) == 2 ? 3000 : (type == ElementType::kF32 ? 500 : 100);
+}
+
+double MemoryNanoseconds(const std::vector<Slice>& slices, const GpuResources& gpu) {
+  double bytes = 0;
+  for (const Slice& slice : slices) bytes += static_cast<double>(slice.size);
+  return bytes / kBytesPerNanosecond / static_cast<double>(gpu.compute_units);
+}
+
+// On one compute unit.
+double ArithmeticNanoseconds(const Step& step) {
+  if (const auto* s = std::get_if<GemmStep>(&step.action)) {
+    return 2.0 * Product(s->batch) * s->m * s->n * s->k / FlopsPerNanosecond(s->input_type);
+  }
+  if (const auto* s = std::get_if<ConvolutionStep>(&step.action)) {
+    return 2.0 * s->batch * Product(s->output_size) * s->filter.size / ByteWidth(s->type) /
+           FlopsPerNanosecond(s->type);
+  }
+  const auto& s = std::get<AttentionStep>(step.action);
+  return (s.causal ? 1.0 : 2.0) * s.batch * s.heads * s.queries * s.keys *
+         (s.depth + s.value_depth) / FlopsPerNanosecond(s.type);
+}
+
+class KernelLaunch final : public Operation {
+ public:
+  KernelLaunch(const KernelStep& step, const Kernel& kernel, OpaqueFunction* function,
+               const GpuResources& gpu)
+      : step_(step),
+        driver_(gpu.driver),
+        function_(function),
+        block_threads_(kernel.block_threads),
+        addresses_(step.arguments.size()) {
+    // A part fills the GPU several times over, and stays within HIP's 2^32 threads to a grid.
+    set_partition(Partition(kernel.task_count,
+                            kernel.task_nanoseconds / static_cast<double>(gpu.compute_units),
+                            8 * gpu.compute_units, INT32_MAX / kernel.block_threads));
+    for (std::byte*& address : addresses_) arguments_.push_back(static_cast<void*>(&address));
+    arguments_.push_back(&first_task_);
+  }
+
+  absl::Status Run(const Bindings& bindings, Stream stream, int64_t part) override {
+    for (size_t i = 0; i < addresses_.size(); ++i) addresses_[i] = bindings.At(step_.arguments[i]);
+    first_task_ = partition().begin(part);
+    const auto blocks = static_cast<uint32_t>(partition().end(part) - first_task_);
+    return driver_.Launch(function_, {{blocks, 1, 1}, {block_threads_, 1, 1}}, arguments_.data(),
+                          stream);
+  }
+
+ private:
+  const KernelStep& step_;
+  Driver& driver_;
+  OpaqueFunction* function_;
+  uint32_t block_threads_;
+  std::vector<std::byte*> addresses_;
+  int64_t first_task_ = 0;
+  std::vector<void*> arguments_;  // Points to the two above.
+};
+
+class CustomKernelLaunch final : public Operation {
+ public:
+  CustomKernelLaunch(const CustomKernelStep& step, CustomArguments arguments,
+                     OpaqueFunction* function, const GpuResources& gpu)
+      : arguments_(arguments), driver_(gpu.driver), function_(function) {
+    std::ranges::copy(step.call.grid, geometry_.grid.begin());
+    std::ranges::copy(step.call.block, geometry_.block.begin());
+    geometry_.shared_bytes = step.call.shared_bytes;
+    if (Product(step.call.grid) > 0) set_nanoseconds(4 * MemoryNanoseconds(step.tensors, gpu));
+  }
+
+  absl::Status Run(const Bindings& bindings, Stream stream, int64_t /*part*/) override {
+    TensordKernelArguments block = arguments_.Bind(bindings);
+    void* argument = &block;
+    return driver_.Launch(function_, geometry_, &argument, stream);
+  }
+
+ private:
+  CustomArguments arguments_;
+  Driver& driver_;
+  OpaqueFunction* function_;
+  Geometry geometry_;
+};
+
+class DeviceCopy final : public Operation {
+ public:
+  DeviceCopy(const CopyStep& step, const GpuResources& gpu) : step_(step), driver_(gpu.driver) {
+    set_partition(
+        Partition(step.source.size, MemoryNanoseconds({{.size = 2}}, gpu), kBufferAlignment));
+  }
+
+  absl::Status Run(const Bindings& bindings, Stream stream, int64_t part) override {
+    const int64_t offset = partition().begin(part);
+    return driver_.Copy(Direction::kWithinDevice, bindings.At(step_.source) + offset,
+                        bindings.At(step_.destination) + offset, partition().end(part) - offset,
+                        stream);
+  }
+
+ private:
+  const CopyStep& step_;
+  Driver& driver_;
+};
+
+class LibraryCall final : public Operation {
+ public:
+  LibraryCall(const Step& step, std::shared_ptr<LibraryPlan> plan, const GpuResources& gpu)
+      : slices_(SlicesOf(step)), addresses_(slices_.size()), plan_(std::move(plan)) {
+    set_workspace_bytes(plan_->workspace_bytes());
+    set_nanoseconds(ArithmeticNanoseconds(step) / static_cast<double>(gpu.compute_units) +
+                    MemoryNanoseconds(slices_, gpu));
+  }
+
+  absl::Status Run(const Bindings& bindings, Stream stream, int64_t /*part*/) override {
+    for (size_t i = 0; i < slices_.size(); ++i) addresses_[i] = bindings.At(slices_[i]);
+    return plan_->Run(addresses_, bindings.workspace(), stream);
+  }
+
+ private:
+  std::vector<Slice> slices_;
+  std::vector<std::byte*> addresses_;
+  std::shared_ptr<LibraryPlan> plan_;
+};
+
+}  // namespace
+
+MaybeOperation PrepareGpuKernel(const KernelStep& step, const Kernel& kernel,
+                                OpaqueFunction* function, const GpuResources& gpu) {
+  return std::make_shared<KernelLaunch>(step, kernel, function, gpu);
+}
+
+MaybeOperation PrepareGpuCustomKernel(const CustomKernelStep& step, OpaqueFunction* function,
+                                      const GpuResources& gpu) {
+  TD_ASSIGN_OR_RETURN(const CustomArguments arguments, CustomArguments::Of(step));
+  return std::make_shared<CustomKernelLaunch>(step, arguments, function, gpu);
+}
+
+MaybeOperation PrepareGpuCopy(const CopyStep& step, const GpuResources& gpu) {
+  return std::make_shared<DeviceCopy>(step, gpu);
+}
+
+MaybeOperation PrepareLibraryCall(const Step& step, std::shared_ptr<LibraryPlan> plan,
+                                  const GpuResources& gpu) {
+  return std::make_shared<LibraryCall>(step, std::move(plan), gpu);
+}
+
+}  // namespace tensord::backends

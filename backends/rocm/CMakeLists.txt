@@ -1,0 +1,4 @@
+td_library(td_backend_rocm)
+target_include_directories(td_backend_rocm SYSTEM PRIVATE ${ROCM_INCLUDE_DIR})
+target_compile_definitions(td_backend_rocm PRIVATE __HIP_PLATFORM_AMD__)
+target_link_libraries(td_backend_rocm PUBLIC td_backend_gpu)
