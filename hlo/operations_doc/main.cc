@@ -10,6 +10,7 @@
 #include "core/status_macros.h"
 #include "hlo/opcode.h"
 #include "hlo/shape_inference.h"
+#include "hlo/text/composites.h"
 #include "hlo/text/fields.h"
 
 namespace tensord::hlo {
@@ -52,7 +53,7 @@ An op that is not in the table gives `UNIMPLEMENTED` with its name, as does each
 | Several devices | `num_partitions` or `replica_count` above 1; a `sharding`, `replica_groups` or `source_target_pairs` with more than one device |
 | Asynchronous pairs | `async-start`, `copy-start`, `all-reduce-start` and their kin |
 | XLA's hidden random state | `rng-get-and-update-state` |
-| Others | `domain`, `ragged-all-to-all`, `ragged-dot`, `scaled-dot`, `stochastic-convert` |
+| Others | `collective-reduce`, `domain`, `ragged-all-to-all`, `ragged-dot`, `scaled-dot`, `scan`, `shuffle`, `stochastic-convert` |
 | Element types | `s1`, `u1`, `f6e2m3fn`, `f6e3m2fn`, `opaque` |
 )";
 
@@ -156,6 +157,11 @@ std::string Page() {
     absl::StrAppend(&page, "| ", Code(Name(opcode)), " | ",
                     arity == "kAny" ? "varies" : AbslView(arity), " | ", AcceptedKinds(opcode),
                     " | ", AttributeNames(opcode), " | ", Note(opcode), " |\n");
+  }
+  for (const Composite& composite : AllComposites()) {
+    absl::StrAppend(&page, "| ", Code(composite.name), " | ", composite.arity, " | ",
+                    AcceptedKinds(composite.same_types_as),
+                    " |  | Read as a few of the ops above |\n");
   }
   return page + kRefused;
 }

@@ -11,6 +11,7 @@
 #include "core/status_macros.h"
 #include "hlo/errors.h"
 #include "hlo/shape_inference.h"
+#include "hlo/text/composites.h"
 #include "hlo/text/header.h"
 #include "hlo/text/values.h"
 
@@ -153,11 +154,15 @@ class Parser {
     in_.Fail(Located(instruction, error));
   }
 
+  void CountInstructions(int64_t added) {
+    instruction_count_ += added;
+    if (instruction_count_ <= limits_.max_instructions) return;
+    in_.Fail(in_.position(), LimitError("the number of instructions", "max_instructions",
+                                        limits_.max_instructions));
+  }
+
   Instruction* Add(Scope& scope, Instruction instruction) {
-    if (++instruction_count_ > limits_.max_instructions) {
-      in_.Fail(in_.position(), LimitError("the number of instructions", "max_instructions",
-                                          limits_.max_instructions));
-    }
+    CountInstructions(1);
     return scope.computation.instructions
         .emplace_back(std::make_unique<Instruction>(std::move(instruction)))
         .get();
@@ -173,16 +178,16 @@ class Parser {
     if (has_shape) op.shape = ReadShape(in_, limits_);
     const std::string_view opcode = in_.Identifier("an opcode");
     in_.Expect('(');
-    // XLA's CPU compiler fuses these, and tensord's is free to fuse them again.
-    const bool is_fma = opcode == "fma";
-    op.opcode = is_fma ? Opcode::kAdd : ToOpcode(opcode);
+    const Composite* composite = FindComposite(opcode);
+    op.opcode = composite != nullptr ? composite->same_types_as : ToOpcode(opcode);
     op.attributes = DefaultAttributes(op.opcode);
     ReadOperands(scope, op, has_shape);
-    ReadAttributes(op);
-    if (is_fma) SplitFma(scope, op);
-    if (!has_shape && in_.ok()) InferOmittedShape(op);
+    ReadAttributes(op, opcode);
+    if (!has_shape && composite == nullptr && in_.ok()) InferOmittedShape(op);
 
-    Instruction* added = Add(scope, std::move(op));
+    Instruction* added = composite != nullptr && in_.ok()
+                             ? AddComposite(scope, *composite, op, start)
+                             : Add(scope, std::move(op));
     if (added->opcode == Opcode::kParameter) scope.computation.parameters.push_back(added);
     if (!scope.by_name.emplace(name, added).second) {
       in_.Fail(start, absl::StrCat("the name '", Excerpt(name), "' is defined twice"));
@@ -197,15 +202,13 @@ class Parser {
     return Opcode::kTuple;
   }
 
-  void SplitFma(Scope& scope, Instruction& op) {
-    if (op.operands.size() != 3) {
-      return FailAt(op, absl::InvalidArgumentError(
-                            absl::StrCat("operands of fma: expected 3, got ", op.operands.size())));
-    }
-    Instruction product = op;
-    product.opcode = Opcode::kMultiply;
-    product.operands.pop_back();
-    op.operands = {Add(scope, std::move(product)), op.operand(2)};
+  Instruction* AddComposite(Scope& scope, const Composite& composite, const Instruction& op,
+                            Scanner::Position start) {
+    const int64_t before = std::ssize(scope.computation.instructions);
+    const absl::StatusOr<Op> result = BuildComposite(composite, op, module_, scope.computation);
+    in_.Fail(start, result.status());
+    CountInstructions(std::ssize(scope.computation.instructions) - before);
+    return result.ok() ? *result : Add(scope, op);
   }
 
   // Stated shapes cost their text, but inferred ones could double in size on each line. So they
@@ -303,7 +306,7 @@ class Parser {
     return element;
   }
 
-  void ReadAttributes(Instruction& op) {
+  void ReadAttributes(Instruction& op, std::string_view opcode) {
     std::vector<Field> unread = FieldsOf(op.opcode, op.attributes);
     while (in_.Consume(',')) {
       const std::string_view name = in_.Identifier("an attribute");
@@ -312,9 +315,8 @@ class Parser {
         ReadField(in_, *field);
         unread.erase(field);
       } else if (!ReadCallees(op, name) && !ReadOtherAttribute(op, name)) {
-        in_.Fail(name.data(),
-                 absl::StrCat("the attribute '", Excerpt(name), "' is repeated, or is not one of ",
-                              AbslView(Name(op.opcode))));
+        in_.Fail(name.data(), absl::StrCat("the attribute '", Excerpt(name),
+                                           "' is repeated, or is not one of ", AbslView(opcode)));
       }
     }
     RequireAttributes(op, unread);

@@ -9,6 +9,8 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -139,11 +141,25 @@ void AppendElements(const Literal& literal, int64_t axis, int64_t& next, std::st
     return;
   }
   out += '{';
-  for (int64_t i = 0; i < (literal.bytes().empty() ? 0 : shape.dim(axis)); ++i) {
+  for (int64_t i = 0; i < shape.dim(axis); ++i) {
     if (i > 0) out += ", ";
     AppendElements(literal, axis + 1, next, out);
   }
   out += '}';
+}
+
+// XLA wants braces for each row even of an empty array, whose rows may be beyond counting.
+void AppendLiteral(const Literal& literal, std::string& out) {
+  constexpr int64_t kMaxEmptyRows = 1024;
+  const Dims& dims = literal.shape().dims();
+  const int64_t rows =
+      std::accumulate(dims.begin(), std::ranges::find(dims, 0), int64_t{1}, std::multiplies());
+  int64_t next = 0;
+  if (literal.bytes().empty() && rows > kMaxEmptyRows) {
+    out += "{}";
+  } else {
+    AppendElements(literal, 0, next, out);
+  }
 }
 
 std::string WithSafeCharacters(std::string name) {
@@ -205,8 +221,7 @@ class Printer {
           canonical_ ? absl::StrCat("%v", names.size()) : unique.Take(op->name, Name(op->opcode));
       absl::StrAppend(&text, op.get() == computation.root ? "  ROOT " : "  ", name, " = ",
                       op->shape.ToString(), " ", AbslView(Name(op->opcode)), "(");
-      if (int64_t next = 0; op->opcode == Opcode::kConstant)
-        AppendElements(op->get<Literal>(), 0, next, text);
+      if (op->opcode == Opcode::kConstant) AppendLiteral(op->get<Literal>(), text);
       if (op->opcode == Opcode::kParameter) absl::StrAppend(&text, op->number());
       text += Joined(op->operands.size(), ", ", [&](size_t i) { return names[op->operands[i]]; });
       text += ')';
