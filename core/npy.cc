@@ -118,7 +118,7 @@ absl::StatusOr<NpyDescription> TakeNpyDescription(absl::string_view& file) {
                                           ? "it is a zip archive, such as .npz, not a .npy file"
                                           : "it is not a .npy file");
   }
-  const absl::Status truncated = absl::InvalidArgumentError("it is truncated inside its header");
+  absl::Status truncated = absl::InvalidArgumentError("it is truncated inside its header");
   if (file.size() < 6) return truncated;
   const int version = static_cast<uint8_t>(file[0]);
   if (version < 1 || version > 3) {

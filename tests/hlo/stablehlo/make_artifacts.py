@@ -44,7 +44,7 @@ def elementwise() -> list[Any]:
 
 
 def base_two() -> list[Any]:
-    return [jnp.exp2(X * 8), jnp.log2(X + 2), jnp.floor(jnp.log2(np.float32([8, 2**13, 2**29])))]
+    return [jnp.exp2(X * 8), jnp.log2(X + 2), jnp.floor(jnp.log2(np.array([8, 2**13, 2**29], "f")))]
 
 
 def composites() -> list[Any]:
