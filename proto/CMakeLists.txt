@@ -1,0 +1,18 @@
+find_package(Protobuf REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(grpcpp REQUIRED IMPORTED_TARGET GLOBAL grpc++)
+
+# Only the messages are generated. Both ends hand gRPC plain bytes, so they need no stubs.
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/tensord/v1/tensord.pb)
+add_custom_command(
+  OUTPUT ${generated}.h ${generated}.cc
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${CMAKE_CURRENT_BINARY_DIR}
+          tensord/v1/tensord.proto
+  DEPENDS tensord/v1/tensord.proto)
+add_library(td_messages STATIC ${generated}.cc)
+target_include_directories(td_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(td_messages PUBLIC protobuf::libprotobuf)
+
+td_library(td_proto)
+target_compile_definitions(td_proto PRIVATE TENSORD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(td_proto PUBLIC td_core td_messages)

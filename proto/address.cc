@@ -1,0 +1,86 @@
+#include "proto/address.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+
+#include "core/status_macros.h"
+#include "proto/posix.h"
+#include "proto/protocol.h"
+
+namespace tensord::wire {
+namespace {
+
+constexpr std::string_view kUnixScheme = "unix:";
+
+absl::Status BadAddress(std::string_view text, const std::string& cause) {
+  return absl::InvalidArgumentError(absl::StrCat("address ", Quoted(text), ": ", cause));
+}
+
+absl::StatusOr<Address> ParseUnixAddress(std::string_view text) {
+  std::string_view path = text.substr(kUnixScheme.size());
+  if (path.starts_with("///")) path.remove_prefix(2);
+  if (path.empty() || path.size() > kMaxSocketPath) {
+    return BadAddress(text, absl::StrFormat("a socket's path must have 1 to %d bytes, not %d",
+                                            kMaxSocketPath, path.size()));
+  }
+  return Address{.path = std::string(path)};
+}
+
+bool IsHostCharacter(char c) {
+  return absl::ascii_isalnum(c) || std::string_view(".-_:%").find(c) != std::string_view::npos;
+}
+
+std::string PercentEncoded(std::string_view text, std::string_view kept) {
+  std::string encoded;
+  for (const char c : text) {
+    if (absl::ascii_isalnum(c) || kept.find(c) != std::string_view::npos) {
+      encoded += c;
+    } else {
+      absl::StrAppendFormat(&encoded, "%%%02X", static_cast<unsigned char>(c));
+    }
+  }
+  return encoded;
+}
+
+}  // namespace
+
+absl::StatusOr<Address> Address::Parse(std::string_view text) {
+  if (text.starts_with(kUnixScheme)) return ParseUnixAddress(text);
+  if (text.starts_with("tls://")) {
+    return absl::UnimplementedError(absl::StrCat(
+        "address ", Quoted(text), ": this release has no TLS; use HOST:PORT or unix:PATH"));
+  }
+  const size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos) {
+    return BadAddress(text, "expected HOST:PORT or unix:PATH (this release has no profiles)");
+  }
+  std::string_view host = text.substr(0, colon);
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  if (bracketed) host = host.substr(1, host.size() - 2);
+  if (host.empty() || !std::ranges::all_of(host, IsHostCharacter) ||
+      (!bracketed && host.find(':') != std::string_view::npos)) {
+    return BadAddress(text, "expected HOST:PORT, [IPV6]:PORT or unix:PATH");
+  }
+  int port = 0;
+  if (!absl::SimpleAtoi(AbslView(text.substr(colon + 1)), &port) || port < 0 || port > 65535) {
+    return BadAddress(text, "the port must be a number from 0 to 65535");
+  }
+  return Address{.host = std::string(host), .port = port};
+}
+
+std::string Address::ToString() const {
+  if (is_unix()) return absl::StrCat("unix:", path);
+  if (host.find(':') != std::string::npos) return absl::StrCat("[", host, "]:", port);
+  return absl::StrCat(host, ":", port);
+}
+
+std::string Address::ToUri() const {
+  if (!is_unix()) return absl::StrCat("dns:///", PercentEncoded(ToString(), ".-_:[]"));
+  return absl::StrCat(path.starts_with('/') ? "unix://" : "unix:", PercentEncoded(path, "./-_"));
+}
+
+}  // namespace tensord::wire

@@ -1,0 +1,44 @@
+// Between the transport's messages and gRPC's buffers, without copying. For the two files that
+// implement the transport on gRPC.
+#pragma once
+
+#include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/slice.h>
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "proto/transport.h"
+
+namespace tensord::wire {
+
+inline grpc::ByteBuffer ToByteBuffer(Outgoing message) {
+  using Owner = std::shared_ptr<const void>;
+  grpc::Slice slices[2];
+  size_t count = 0;
+  if (!message.head.empty() || message.data.empty()) slices[count++] = grpc::Slice(message.head);
+  if (!message.data.empty()) {
+    slices[count++] = grpc::Slice(
+        const_cast<std::byte*>(message.data.data()), message.data.size(),
+        [](void* owner) { delete static_cast<Owner*>(owner); },
+        new Owner(std::move(message.owner)));
+  }
+  return {slices, count};
+}
+
+// Empties `buffer`.
+inline Incoming FromByteBuffer(grpc::ByteBuffer& buffer) {
+  auto slices = std::make_shared<std::vector<grpc::Slice>>();
+  buffer.Dump(slices.get());
+  buffer.Clear();
+  Incoming message;
+  message.pieces.reserve(slices->size());
+  for (const grpc::Slice& slice : *slices) {
+    message.pieces.push_back(std::as_bytes(std::span(slice.begin(), slice.size())));
+  }
+  message.owner = std::move(slices);
+  return message;
+}
+
+}  // namespace tensord::wire

@@ -1,0 +1,71 @@
+// A request that the daemon has read and not yet answered.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "server/buffer.h"
+#include "tensord/v1/tensord.pb.h"
+
+namespace tensord::server {
+
+class ReplySink;
+
+// A reply that is still to be written. Work ends on threads that must not wait, so `finish` runs
+// later, on the thread that sends the reply and with no lock held. It never runs if nobody is left
+// to hear the reply.
+struct Answer {
+  using Finish = std::function<absl::Status(v1::Reply&)>;
+
+  uint64_t id = 0;
+  Finish finish;
+  bool waits_for_device = false;
+  std::shared_ptr<ReplySink> sink;
+};
+
+// Where the replies to some requests go. It lives until their work has ended and they are sent.
+class ReplySink {
+ public:
+  virtual ~ReplySink() = default;
+  // Called on any thread, maybe with locks held.
+  virtual void Deliver(Answer answer) = 0;
+};
+
+class Call {
+ public:
+  Call(uint64_t id, std::shared_ptr<ReplySink> sink) : id_(id), sink_(std::move(sink)) {}
+
+  uint64_t id() const { return id_; }
+  bool wants_reply() const { return id_ != 0; }
+  bool answered() const { return answered_; }
+
+  // Thread-safe. Only the first answer counts.
+  void Reply(Answer::Finish finish, bool waits_for_device = false) {
+    if (answered_.exchange(true)) return;
+    const std::shared_ptr<ReplySink> sink = std::move(sink_);
+    if (wants_reply()) sink->Deliver({id_, std::move(finish), waits_for_device, sink});
+  }
+  void Fail(const absl::Status& error) {
+    Reply([error](v1::Reply&) { return error; });
+  }
+
+  // These are guarded by the session's lock.
+  // Stops the call's work.
+  std::function<void(const absl::Status&)> stop;
+  // The tensor that the call fills from outside its device's lane, if any.
+  std::weak_ptr<Buffer> filling;
+
+ private:
+  const uint64_t id_;
+  std::shared_ptr<ReplySink> sink_;
+  std::atomic<bool> answered_ = false;
+};
+
+using CallPtr = std::shared_ptr<Call>;
+
+}  // namespace tensord::server

@@ -1,0 +1,186 @@
+#include "server/daemon/grpc_server.h"
+
+#include <absl/strings/str_cat.h>
+#include <grpc/support/log.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/impl/codegen/method_handler.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <deque>
+#include <limits>
+
+#include "core/status_macros.h"
+#include "proto/grpc_bytes.h"
+#include "proto/protocol.h"
+#include "server/daemon/listen.h"
+#include "server/log.h"
+#include "server/shared_memory.h"
+
+namespace tensord::server {
+namespace {
+
+using ByteStream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+constexpr int kKeepaliveMs = 10'000;
+constexpr int kThreadsPerSession = 8;
+// Escaped, a status message must fit in the 8 KiB of metadata that clients accept by default.
+constexpr size_t kMaxStatusMessageBytes = 2000;
+constexpr std::chrono::milliseconds kShutdownGrace{500};
+
+class GrpcServerStream final : public wire::ServerStream {
+ public:
+  GrpcServerStream(grpc::ServerContext& context, ByteStream& stream)
+      : context_(context), stream_(stream) {}
+
+  std::string session() const override {
+    const auto found = context_.client_metadata().find(wire::kSessionMetadata);
+    if (found == context_.client_metadata().end()) return "";
+    return {found->second.data(), found->second.size()};
+  }
+
+  std::optional<wire::Incoming> Read() override {
+    grpc::ByteBuffer buffer;
+    if (!stream_.Read(&buffer)) return std::nullopt;
+    return wire::FromByteBuffer(buffer);
+  }
+
+  bool Write(wire::Outgoing message) override {
+    return stream_.Write(wire::ToByteBuffer(std::move(message)));
+  }
+
+  bool IsCancelled() override { return context_.IsCancelled(); }
+  void Cancel() override { context_.TryCancel(); }
+
+ private:
+  grpc::ServerContext& context_;
+  ByteStream& stream_;
+};
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  const std::string message(status.message().substr(0, kMaxStatusMessageBytes));
+  return {static_cast<grpc::StatusCode>(status.code()), wire::ValidUtf8(message)};
+}
+
+// Registers the methods as generated code does, but as streams of bytes, so that tensor data need
+// not pass through protobuf. On the wire a unary call is a stream of one message.
+class ByteService final : public grpc::Service {
+ public:
+  explicit ByteService(wire::CallHandler& handler) {
+    using Handler =
+        grpc::internal::BidiStreamingHandler<ByteService, grpc::ByteBuffer, grpc::ByteBuffer>;
+    for (const std::string& method : server::Service::Methods()) {
+      const auto serve = [&handler, method](ByteService*, grpc::ServerContext* context,
+                                            ByteStream* bytes) {
+        GrpcServerStream stream(*context, *bytes);
+        const absl::Status status = handler.Serve(method, stream);
+        if (!status.ok()) Log(LogLevel::kDebug, absl::StrCat(method, ": ", status.ToString()));
+        return ToGrpc(status);
+      };
+      AddMethod(new grpc::internal::RpcServiceMethod(
+          paths_.emplace_back(wire::MethodPath(method)).c_str(),
+          grpc::internal::RpcMethod::BIDI_STREAMING, new Handler(serve, this)));
+    }
+  }
+
+ private:
+  std::deque<std::string> paths_;
+};
+
+void Configure(grpc::ServerBuilder& builder, const ServiceOptions& options) {
+  constexpr int64_t kLargestInt = std::numeric_limits<int>::max();
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.SetMaxReceiveMessageSize(static_cast<int>(
+      std::min(std::min(options.limits.max_program_bytes, kLargestInt) + 2 * kMaxStructureBytes,
+               kLargestInt)));
+  // Pings find a vanished client, so that its lease can start. Clients may ping as they like.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 2 * kKeepaliveMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  // Each call in progress has a thread.
+  grpc::ResourceQuota quota;
+  quota.SetMaxThreads(static_cast<int>(std::clamp<int64_t>(options.max_sessions, 16, 1 << 16) *
+                                       kThreadsPerSession));
+  builder.SetResourceQuota(quota);
+}
+
+class RunningServer final : public GrpcServer {
+ public:
+  RunningServer(Service& service, std::vector<wire::Address> addresses)
+      : service_(service), methods_(service), addresses_(std::move(addresses)) {}
+
+  ~RunningServer() override {
+    if (server_ == nullptr) return;
+    server_->GetHealthCheckService()->Shutdown();
+    service_.Shutdown();
+    server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+  }
+
+  absl::Status Listen(const ServiceOptions& options) {
+    grpc::ServerBuilder builder;
+    Configure(builder, options);
+    builder.RegisterService(&methods_);
+    for (wire::Address& address : addresses_) {
+      builder.AddListeningPort(address.is_unix() ? "unix:" + address.path : address.ToString(),
+                               grpc::InsecureServerCredentials(),
+                               address.is_unix() ? nullptr : &address.port);
+    }
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) return absl::UnavailableError("cannot listen: see the log above");
+    server_->GetHealthCheckService()->SetServingStatus("tensord.v1.Tensord", true);
+    for (const wire::Address& address : addresses_) {
+      if (address.is_unix()) OfferSharedMemory(wire::SharedMemorySocket(address.path));
+    }
+    return {};
+  }
+
+  const std::vector<wire::Address>& addresses() const override { return addresses_; }
+
+ private:
+  void OfferSharedMemory(const std::string& path) {
+    absl::Status status = ClaimAddress({.path = path});
+    if (status.ok()) {
+      auto listener =
+          SharedMemoryListener::Start(path, [this](const std::string& session, int socket) {
+            return service_.ShareMemory(session, socket);
+          });
+      if (listener.ok()) return shared_memory_.push_back(*std::move(listener));
+      status = listener.status();
+    }
+    Log(LogLevel::kWarning, absl::StrCat("clients get no shared memory: ", status.message()));
+  }
+
+  Service& service_;
+  ByteService methods_;
+  std::vector<wire::Address> addresses_;
+  std::unique_ptr<grpc::Server> server_;
+  std::vector<std::unique_ptr<SharedMemoryListener>> shared_memory_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Service& service,
+                                                              std::vector<wire::Address> addresses,
+                                                              const ServiceOptions& options) {
+  gpr_set_log_function([](gpr_log_func_args* entry) {
+    Log(entry->severity == GPR_LOG_SEVERITY_ERROR ? LogLevel::kWarning : LogLevel::kDebug,
+        absl::StrCat("gRPC: ", entry->message));
+  });
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  auto server = std::make_unique<RunningServer>(service, std::move(addresses));
+  // Only their owner may use the socket files.
+  const mode_t previous_mask = umask(S_IRWXG | S_IRWXO);
+  const absl::Status status = server->Listen(options);
+  umask(previous_mask);
+  TD_RETURN_IF_ERROR(status);
+  return server;
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,17 @@
+// Makes sure that an address is free. gRPC alone would take over another daemon's socket file, and
+// be content with one of a host name's addresses.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include "proto/address.h"
+
+namespace tensord::server {
+
+// Removes a socket file on which nobody listens.
+absl::Status ClaimAddress(const wire::Address& address);
+
+// Whether only this machine can connect to it.
+bool IsLocalOnly(const wire::Address& address);
+
+}  // namespace tensord::server

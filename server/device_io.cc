@@ -1,0 +1,63 @@
+#include "server/device_io.h"
+
+#include <algorithm>
+
+#include "core/status_macros.h"
+#include "proto/protocol.h"
+
+namespace tensord::server {
+namespace {
+
+// For shorter pieces, gathering them costs less than a device transfer each.
+constexpr int64_t kWorthATransferBytes = int64_t{64} << 10;
+
+}  // namespace
+
+absl::Status WritePieces(const wire::Pieces& pieces, backends::Device& device, Memory& memory,
+                         int64_t offset) {
+  if (memory.host_data() != nullptr) {
+    wire::CopyPieces(pieces, memory.host_data() + offset);
+    return {};
+  }
+  const int64_t size = wire::TotalSize(pieces);
+  if (pieces.size() > 1 && size / std::ssize(pieces) < kWorthATransferBytes) {
+    const auto gathered = std::make_unique_for_overwrite<std::byte[]>(size);
+    wire::CopyPieces(pieces, gathered.get());
+    return device.Write(wire::Bytes(gathered.get(), size), memory, offset);
+  }
+  for (const wire::Bytes piece : pieces) {
+    TD_RETURN_IF_ERROR(device.Write(piece, memory, offset));
+    offset += std::ssize(piece);
+  }
+  return {};
+}
+
+absl::StatusOr<HostBytes> ReadRange(const StoredTensor& source, int64_t offset, int64_t size) {
+  if (size == 0) return HostBytes{};
+  if (const std::byte* data = source.memory->host_data()) {
+    return HostBytes{wire::Bytes(data + offset, size), source.memory};
+  }
+  std::shared_ptr<std::byte[]> staging = std::make_unique_for_overwrite<std::byte[]>(size);
+  const std::span out(staging.get(), size);
+  TD_RETURN_IF_ERROR(source.device->Read(*source.memory, offset, out));
+  return HostBytes{out, std::move(staging)};
+}
+
+absl::Status CopyBetweenDevices(const StoredTensor& source, backends::Device& device,
+                                Memory& memory, const std::function<bool()>& abandoned) {
+  const int64_t total = source.shape->byte_size();
+  for (int64_t offset = 0; offset < total; offset += wire::kMaxRangeBytes) {
+    if (abandoned()) return absl::CancelledError("the copy was cancelled");
+    const int64_t size = std::min(wire::kMaxRangeBytes, total - offset);
+    if (std::byte* data = memory.host_data()) {
+      TD_RETURN_IF_ERROR(
+          source.device->Read(*source.memory, offset, std::span(data + offset, size)));
+    } else {
+      TD_ASSIGN_OR_RETURN(const HostBytes piece, ReadRange(source, offset, size));
+      TD_RETURN_IF_ERROR(device.Write(piece.bytes, memory, offset));
+    }
+  }
+  return {};
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,32 @@
+// Moves bytes into, out of and between devices' memory. All of these block.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "backends/device.h"
+#include "proto/framing.h"
+#include "server/buffer.h"
+
+namespace tensord::server {
+
+absl::Status WritePieces(const wire::Pieces& pieces, backends::Device& device, Memory& memory,
+                         int64_t offset);
+
+// Bytes in the host's memory, and what keeps them there.
+struct HostBytes {
+  wire::Bytes bytes;
+  std::shared_ptr<const void> owner;
+};
+
+// Copies nothing if the host can address the memory.
+absl::StatusOr<HostBytes> ReadRange(const StoredTensor& source, int64_t offset, int64_t size);
+
+// Copies piece by piece, and gives up with CANCELLED when `abandoned` says so.
+absl::Status CopyBetweenDevices(const StoredTensor& source, backends::Device& device,
+                                Memory& memory, const std::function<bool()>& abandoned);
+
+}  // namespace tensord::server

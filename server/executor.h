@@ -1,0 +1,100 @@
+// Issues the work of all sessions to a device, in turns.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+namespace tensord::server {
+
+using Clock = std::chrono::steady_clock;
+
+class Lane;
+
+enum class Progress : uint8_t {
+  kDone,
+  kYield,    // Run it again in the lane's next turn.
+  kBlocked,  // The task has arranged for the lane to be woken.
+};
+
+// One step of a session's work. It never waits for a client.
+class Task {
+ public:
+  virtual ~Task() = default;
+  virtual Progress Run(Lane& lane, Clock::time_point end_of_turn) = 0;
+  // Called instead of Run, or between two calls of it.
+  virtual void Abort(const absl::Status& reason) = 0;
+  // Whether it takes less time than waking another thread would.
+  virtual bool brief() const = 0;
+};
+
+// A brief task. `step` is given OK to run, or the reason why it is aborted.
+std::unique_ptr<Task> MakeTask(std::function<Progress(const absl::Status&)> step);
+
+// Owns the thread that runs its lanes' tasks. Only one task runs at a time.
+class Executor {
+ public:
+  Executor();
+  // Runs what is still runnable, so cancel the lanes first.
+  ~Executor();
+
+  // Starts the tasks that were enqueued. If the executor is idle, the brief ones run on this
+  // thread, which must hold no lock.
+  void Kick();
+
+ private:
+  friend class Lane;
+
+  void Schedule(Lane& lane);
+  void RunForever();
+  void TakeTurn(std::unique_lock<std::mutex>& lock, bool brief_only);
+
+  std::mutex mutex_;  // Also guards the lanes.
+  std::condition_variable has_work_;
+  std::deque<std::shared_ptr<Lane>> runnable_;
+  bool busy_ = false;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+// One session's tasks for one device, which run in order. Thread-safe.
+class Lane : public std::enable_shared_from_this<Lane> {
+ public:
+  explicit Lane(Executor& executor) : executor_(executor) {}
+
+  // The task may not start until the executor is kicked.
+  void Enqueue(std::unique_ptr<Task> task);
+  // The serial number that the next task will have.
+  uint64_t next_serial() const { return last_serial_ + 1; }
+  // Aborts the tasks whose numbers lie in [first, last].
+  void Cancel(uint64_t first, uint64_t last, const absl::Status& reason);
+  void Wake();
+  bool idle() const;
+
+  // Memory that uploads have taken before their turn in this lane.
+  std::atomic<int64_t> bytes_reserved_early = 0;
+
+ private:
+  friend class Executor;
+
+  struct Entry {
+    std::unique_ptr<Task> task;
+    uint64_t serial = 0;
+    absl::Status abort_reason;
+  };
+
+  Executor& executor_;
+  std::deque<Entry> entries_;
+  std::atomic<uint64_t> last_serial_ = 0;
+  bool scheduled_ = false;
+};
+
+}  // namespace tensord::server

@@ -1,0 +1,88 @@
+#include "server/handle_table.h"
+
+#include <absl/strings/str_format.h>
+
+#include <random>
+#include <utility>
+
+#include "core/status_macros.h"
+#include "proto/protocol.h"
+
+namespace tensord::server {
+namespace {
+
+uint64_t RandomFirstHandle() {
+  std::random_device random;
+  return wire::kFirstDaemonHandle +
+         std::uniform_int_distribution<uint64_t>(0, wire::kFirstDaemonHandle / 2)(random);
+}
+
+absl::Status UnknownHandle(const char* kind, uint64_t handle) {
+  return absl::NotFoundError(absl::StrFormat(
+      "this session has no %s with handle %d; it may have been released, or belong to a session "
+      "that has ended",
+      kind, handle));
+}
+
+}  // namespace
+
+HandleTable::HandleTable(int64_t max_handles)
+    : max_handles_(max_handles), next_handle_(RandomFirstHandle()) {}
+
+absl::Status HandleTable::Claim(std::span<const uint64_t> handles) {
+  if (handles.empty()) return {};
+  TD_RETURN_IF_ERROR(CheckRoom(handles.size()));
+  for (size_t i = 0; i < handles.size(); ++i) {
+    const uint64_t handle = handles[i];
+    const bool in_range = handle != 0 && handle < wire::kFirstDaemonHandle;
+    if (in_range && entries_.try_emplace(handle).second) continue;
+    Release(handles.first(i)).IgnoreError();
+    if (in_range) return absl::AlreadyExistsError(absl::StrFormat("handle %d is in use", handle));
+    return absl::InvalidArgumentError(
+        absl::StrFormat("a new handle must lie in [1, 2^62), got %d", handle));
+  }
+  return {};
+}
+
+absl::Status HandleTable::CheckRoom(size_t count) const {
+  if (std::cmp_less_equal(entries_.size() + count, max_handles_)) return {};
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the session holds %d tensors and programs, and %d more would pass the limit max-handles of "
+      "%d",
+      entries_.size(), count, max_handles_));
+}
+
+uint64_t HandleTable::Add(Entry entry) {
+  Bind(next_handle_, std::move(entry));
+  return next_handle_++;
+}
+
+template <typename T>
+absl::StatusOr<std::shared_ptr<T>> HandleTable::Find(uint64_t handle, const char* kind) const {
+  if (const auto found = entries_.find(handle); found != entries_.end()) {
+    if (const auto* value = std::get_if<std::shared_ptr<T>>(&found->second)) return *value;
+    const auto* poison = std::get_if<absl::Status>(&found->second);
+    if (poison != nullptr && !poison->ok()) return *poison;
+  }
+  return UnknownHandle(kind, handle);
+}
+
+absl::StatusOr<std::shared_ptr<Buffer>> HandleTable::FindTensor(uint64_t handle) const {
+  return Find<Buffer>(handle, "tensor");
+}
+
+absl::StatusOr<std::shared_ptr<ProgramPromise>> HandleTable::FindProgram(uint64_t handle) const {
+  return Find<ProgramPromise>(handle, "program");
+}
+
+absl::Status HandleTable::Release(std::span<const uint64_t> handles) {
+  absl::Status status;
+  for (const uint64_t handle : handles) {
+    if (entries_.erase(handle) == 0 && status.ok()) {
+      status = UnknownHandle("tensor or program", handle);
+    }
+  }
+  return status;
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,29 @@
+// What all sessions share.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "server/devices.h"
+#include "server/job_threads.h"
+#include "server/options.h"
+#include "server/programs.h"
+
+namespace tensord::server {
+
+// End all sessions before destroying it. The options and devices must outlive it.
+struct Machine {
+  Machine(const ServiceOptions& settings, const OwnedDevices& owned,
+          std::unique_ptr<CompileService> compiler)
+      : options(settings), devices(owned), programs(std::move(compiler), settings) {}
+
+  const ServiceOptions& options;
+  DeviceSet devices;
+  ProgramLoader programs;
+  // These threads mostly wait for the compile service, which has its own limit.
+  JobThreads compile_threads{64};
+  // For copies between devices, and for files.
+  JobThreads copy_threads{4};
+};
+
+}  // namespace tensord::server

@@ -1,0 +1,211 @@
+#include "server/mailbox.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "proto/convert.h"
+#include "proto/framing.h"
+
+namespace tensord::server {
+namespace {
+
+constexpr size_t kMaxRepliesPerBatch = 256;
+
+}  // namespace
+
+// A batch weighs on the window for as long as any of its calls or answers holds this.
+class Mailbox::BatchSink final : public ReplySink {
+ public:
+  BatchSink(std::shared_ptr<Mailbox> mailbox, int64_t weight)
+      : mailbox_(std::move(mailbox)), weight_(weight) {}
+  ~BatchSink() override { mailbox_->Retire(weight_); }
+
+  void Deliver(Answer answer) override { mailbox_->Deliver(std::move(answer)); }
+
+ private:
+  const std::shared_ptr<Mailbox> mailbox_;
+  const int64_t weight_;
+};
+
+bool Mailbox::Attach(wire::ServerStream& stream, const v1::Welcome& welcome,
+                     uint64_t acknowledged) {
+  std::unique_lock lock(mutex_);
+  while (stream_ != nullptr) {
+    stream_->Cancel();
+    state_changed_.wait_for(lock, kCancelPollInterval);
+  }
+  if (closed_) return false;
+  stream_ = &stream;
+  DropAcknowledged(acknowledged);
+  sent_ = acknowledged_;
+  v1::SessionReply first = Report();
+  *first.mutable_welcome() = welcome;
+  lock.unlock();
+  const bool written = stream.Write(wire::Serialize(first));
+  lock.lock();
+  writable_ = written;
+  held_back_ = false;
+  writer_ = std::thread([this] { WriteUntilDetached(); });
+  return true;
+}
+
+void Mailbox::Detach() {
+  std::unique_lock lock(mutex_);
+  writable_ = false;
+  if (sending_) stream_->Cancel();  // The writer may be stuck behind a client who reads nothing.
+  has_news_.notify_one();
+  lock.unlock();
+  writer_.join();
+  lock.lock();
+  stream_ = nullptr;
+  state_changed_.notify_all();
+}
+
+bool Mailbox::WaitForRoom() {
+  // A client within its window never gets here, so its cancellations are always read.
+  const int64_t most = 2 * options_.queue_bytes + options_.limits.max_program_bytes;
+  std::unique_lock lock(mutex_);
+  while (queued_weight_ > most) {
+    state_changed_.wait_for(lock, kCancelPollInterval);
+    wire::ServerStream& stream = *stream_;
+    lock.unlock();
+    if (stream.IsCancelled()) return false;
+    lock.lock();
+  }
+  return true;
+}
+
+void Mailbox::Acknowledge(uint64_t sequence) {
+  const std::lock_guard lock(mutex_);
+  DropAcknowledged(std::min(sequence, sent_));
+  WakeWriter();
+}
+
+void Mailbox::DropAcknowledged(uint64_t sequence) {
+  for (; acknowledged_ < sequence && !kept_.empty(); ++acknowledged_) {
+    kept_bytes_ -= std::ssize(*kept_.front());
+    kept_.pop_front();
+  }
+}
+
+absl::StatusOr<std::shared_ptr<ReplySink>> Mailbox::Admit(uint64_t sequence, int64_t weight) {
+  const std::lock_guard lock(mutex_);
+  if (sequence != 0 && sequence <= received_) return nullptr;
+  if (sequence != received_ + 1) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("expected batch number %d, got %d", received_ + 1, sequence));
+  }
+  received_ = sequence;
+  queued_weight_ += weight;
+  believed_weight_ += weight;
+  held_back_ = true;
+  return std::make_shared<BatchSink>(shared_from_this(), weight);
+}
+
+void Mailbox::Flush() {
+  std::unique_lock lock(mutex_);
+  held_back_ = false;
+  if (!sending_ && HasNews() && (answers_.empty() || !answers_.front().waits_for_device)) {
+    SendNews(lock);
+  }
+  WakeWriter();
+}
+
+void Mailbox::Close() {
+  std::deque<Answer> dropped;  // Destroying an answer can take the lock.
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  writable_ = false;
+  dropped.swap(answers_);
+  if (stream_ != nullptr) stream_->Cancel();
+}
+
+void Mailbox::Deliver(Answer answer) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return;
+  answers_.push_back(std::move(answer));
+  WakeWriter();
+}
+
+void Mailbox::Retire(int64_t weight) {
+  const std::lock_guard lock(mutex_);
+  queued_weight_ -= weight;
+  state_changed_.notify_all();
+  WakeWriter();
+}
+
+bool Mailbox::HasNews() const {
+  const bool has_unsent = sent_ < acknowledged_ + kept_.size();
+  const bool can_answer = !answers_.empty() && kept_bytes_ < options_.queue_bytes;
+  const bool window_has_opened = believed_weight_ - queued_weight_ > options_.queue_bytes / 8;
+  return writable_ && (has_unsent || can_answer || window_has_opened);
+}
+
+void Mailbox::WakeWriter() {
+  if (!held_back_ && !sending_ && HasNews()) has_news_.notify_one();
+}
+
+// Turns the first answers into the next batch. Quick ones never share it with one that waits.
+void Mailbox::NumberAnswers(std::unique_lock<std::mutex>& lock) {
+  std::vector<Answer> taken;
+  const bool waits = answers_.front().waits_for_device;
+  while (!answers_.empty() && answers_.front().waits_for_device == waits &&
+         taken.size() < kMaxRepliesPerBatch) {
+    taken.push_back(std::move(answers_.front()));
+    answers_.pop_front();
+  }
+  lock.unlock();
+  auto batch = std::make_shared<std::string>();
+  for (const Answer& answer : taken) {
+    v1::Reply reply;
+    const absl::Status status = answer.finish(reply);
+    if (!status.ok()) *reply.mutable_error() = wire::ToProto(status);
+    reply.set_id(answer.id);
+    wire::AppendElement(v1::SessionReply::kRepliesFieldNumber, reply, *batch);
+  }
+  taken.clear();
+  lock.lock();
+  kept_bytes_ += std::ssize(*batch);
+  kept_.push_back(std::move(batch));
+}
+
+v1::SessionReply Mailbox::Report() {
+  v1::SessionReply report;
+  report.set_acknowledged(received_);
+  report.set_queued_weight(queued_weight_);
+  believed_weight_ = queued_weight_;
+  return report;
+}
+
+void Mailbox::SendNews(std::unique_lock<std::mutex>& lock) {
+  sending_ = true;
+  const auto has_unsent = [&] { return sent_ < acknowledged_ + kept_.size(); };
+  if (!has_unsent() && !answers_.empty() && kept_bytes_ < options_.queue_bytes) NumberAnswers(lock);
+  v1::SessionReply report = Report();
+  wire::Outgoing message;
+  if (has_unsent()) {
+    message = wire::Share(kept_[sent_ - acknowledged_]);
+    report.set_sequence(++sent_);
+  }
+  message.head = report.SerializeAsString();  // Protobuf merges messages that are concatenated.
+  wire::ServerStream& stream = *stream_;
+  lock.unlock();
+  const bool written = stream.Write(std::move(message));
+  lock.lock();
+  writable_ &= written;
+  sending_ = false;
+}
+
+void Mailbox::WriteUntilDetached() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    has_news_.wait(lock, [&] { return !writable_ || (!sending_ && HasNews()); });
+    if (!writable_) return;
+    SendNews(lock);
+  }
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,35 @@
+// A tenant's published tensors.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "server/buffer.h"
+
+namespace tensord::server {
+
+// Fails for a name or key that is too long to keep.
+absl::Status CheckNameLength(const std::string& name);
+
+// Thread-safe.
+class NameStore {
+ public:
+  explicit NameStore(int64_t max_tensors) : max_tensors_(max_tensors) {}
+
+  absl::Status Publish(const std::string& name, StoredTensors tensors);
+  absl::StatusOr<StoredTensors> Lookup(const std::string& name) const;
+  absl::Status Unpublish(const std::string& name);
+  std::map<std::string, StoredTensors> List() const;
+
+ private:
+  const int64_t max_tensors_;
+  mutable std::mutex mutex_;
+  std::map<std::string, StoredTensors> names_;
+  int64_t tensor_count_ = 0;
+};
+
+}  // namespace tensord::server

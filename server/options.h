@@ -1,0 +1,38 @@
+// What the operator decides.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "backends/registry.h"
+#include "core/limits.h"
+#include "server/compile/compile_service.h"
+
+namespace tensord::server {
+
+struct ServiceOptions {
+  backends::BackendOptions backends;
+  CompileServiceOptions compile;
+  ProgramLimits limits;
+
+  std::chrono::milliseconds session_lease = std::chrono::seconds(60);
+  // The longest that a client may ask for; `session_lease` if that is longer.
+  std::chrono::milliseconds max_session_lease = std::chrono::hours(24);
+  int64_t max_sessions = 1024;
+  // Tensors and programs of one session; also the tensors that one tenant has published.
+  int64_t max_handles = 4'000'000;
+  // See Welcome.window_weight.
+  int64_t queue_bytes = int64_t{32} << 20;
+  // Empty means that clients can load no file.
+  std::string weights_dir;
+};
+
+// The largest tensor whose bytes travel on the Session stream.
+inline constexpr int64_t kMaxInlineBytes = int64_t{32} << 10;
+// What a message may hold besides a program or a tensor's bytes.
+inline constexpr int64_t kMaxStructureBytes = int64_t{16} << 20;
+// How often a thread that waits on behalf of a call looks whether the caller is still there.
+inline constexpr std::chrono::milliseconds kCancelPollInterval{50};
+
+}  // namespace tensord::server

@@ -1,0 +1,76 @@
+// Compiles programs and loads them on devices.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <stop_token>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "backends/device.h"
+#include "server/compile/compile_service.h"
+#include "server/promise.h"
+#include "server/reclaimer.h"
+
+namespace tensord::server {
+
+struct LoadedProgram {
+  struct Result {
+    std::shared_ptr<const Shape> shape;
+    int64_t bytes = 0;
+    int64_t aliased_parameter = -1;
+  };
+
+  backends::Device* device = nullptr;
+  std::shared_ptr<const Plan> plan;
+  std::unique_ptr<backends::Program> code;
+  // The signature's leaves.
+  std::vector<Shape> parameters;
+  std::vector<Result> results;
+  bool brief = false;  // See Task::brief.
+};
+
+using ProgramPromise = Promise<const LoadedProgram>;
+
+struct Compilation {
+  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<const LoadedProgram> loaded;  // Null for a named target.
+  bool from_cache = false;
+};
+
+// Thread-safe. Both calls block, and fill in the job's target and limits.
+class ProgramLoader {
+ public:
+  ProgramLoader(std::unique_ptr<CompileService> compiler, const ServiceOptions& options)
+      : compiler_(std::move(compiler)), options_(options) {}
+
+  // Equal programs share one loaded copy, for as long as anyone holds it.
+  absl::StatusOr<Compilation> Load(compiler::Job job, backends::Device& device,
+                                   Reclaimer& reclaimer, std::stop_token stop);
+  absl::StatusOr<Compilation> CompileFor(compiler::Job job, const std::string& target,
+                                         std::stop_token stop);
+
+ private:
+  using Key = std::pair<const backends::Device*, std::string>;
+
+  std::shared_ptr<const LoadedProgram> FindLoaded(const Key& key);
+  void Remember(const Key& key, const std::shared_ptr<const LoadedProgram>& program);
+
+  const std::unique_ptr<CompileService> compiler_;
+  const ServiceOptions& options_;
+  std::mutex mutex_;
+  absl::flat_hash_map<Key, std::weak_ptr<const LoadedProgram>> loaded_;
+};
+
+// Whether two layouts of one array put its elements in the same order.
+bool SameMemoryOrder(const Shape& a, const Shape& b);
+
+// The job of a program that takes `from` and gives the same values as `to`.
+compiler::Job RelayoutJob(const Shape& from, const Shape& to);
+
+}  // namespace tensord::server

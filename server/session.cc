@@ -1,0 +1,295 @@
+#include "server/session.h"
+
+#include <absl/container/inlined_vector.h>
+#include <absl/strings/str_format.h>
+
+#include <limits>
+#include <span>
+#include <utility>
+
+#include "core/status_macros.h"
+#include "proto/convert.h"
+
+namespace tensord::server {
+namespace {
+
+using ChosenHandles = absl::InlinedVector<uint64_t, 4>;
+
+// The new handles that the client has picked for the request's results.
+ChosenHandles HandlesChosenIn(const v1::Request& request) {
+  if (request.has_execute()) {
+    return {request.execute().results().begin(), request.execute().results().end()};
+  }
+  const uint64_t handle = request.has_copy() ? request.copy().result() : request.upload().tensor();
+  return handle == 0 ? ChosenHandles() : ChosenHandles{handle};
+}
+
+void CancelCall(const std::weak_ptr<Call>& open, const absl::Status& reason) {
+  const CallPtr call = open.lock();
+  if (call == nullptr) return;
+  call->Fail(reason);
+  if (call->stop) call->stop(reason);
+  if (const auto buffer = call->filling.lock()) buffer->Set(reason);
+}
+
+absl::Status FinishWait(v1::Reply& reply) {
+  reply.mutable_wait();
+  return {};
+}
+
+}  // namespace
+
+void DescribeTensor(const Shape& shape, const backends::Device& device, v1::TensorInfo& info) {
+  *info.mutable_shape() = wire::ToArrayProto(shape);
+  info.set_device(device.info().name);
+}
+
+void ReplyWhenComputed(backends::Device& device, Call& call, Answer::Finish finish) {
+  const absl::StatusOr<std::shared_ptr<backends::Event>> event = device.Record();
+  if (!event.ok()) return call.Fail(event.status());
+  if (*event == nullptr) return call.Reply(std::move(finish));
+  call.Reply(
+      [event = *event, finish = std::move(finish)](v1::Reply& reply) {
+        TD_RETURN_IF_ERROR(event->Wait());
+        return finish(reply);
+      },
+      /*waits_for_device=*/true);
+}
+
+Session::Session(Machine& machine, NameStore& names, Reclaimer& reclaimer)
+    : machine_(machine),
+      names_(names),
+      reclaimer_(reclaimer),
+      transfers_(std::make_shared<Transfers>(machine.options.max_handles)),
+      handles_(machine.options.max_handles) {}
+
+absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySink>& sink) {
+  const std::lock_guard lock(mutex_);
+  TD_RETURN_IF_ERROR(end_reason_);
+  const uint64_t id = request.id();
+  const bool from_stream = id != 0 && id < wire::kFirstDaemonHandle;
+  if (from_stream && id <= last_stream_request_) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "request ids must increase, but %d came after %d", id, last_stream_request_));
+  }
+  const ChosenHandles chosen = HandlesChosenIn(request);
+  absl::Status status = handles_.Claim(chosen);
+  // With no reply and no result to hold the error, the client would never learn of it.
+  if (!status.ok() && id == 0) return status;
+
+  const auto call = std::make_shared<Call>(id, sink);
+  if (status.ok()) {
+    status = Dispatch(request, call);
+    for (size_t i = 0; !status.ok() && i < chosen.size(); ++i) handles_.Bind(chosen[i], status);
+  }
+  if (!status.ok()) call->Fail(status);
+  if (call.use_count() > 1 && (id != 0 || call->stop || !call->filling.expired())) Track(call);
+  if (from_stream) {
+    last_stream_request_ = id;
+    transfers_->Announce(id);
+  }
+  return {};
+}
+
+absl::Status Session::Dispatch(v1::Request& request, const CallPtr& call) {
+  switch (request.kind_case()) {
+    case v1::Request::kListDevices:
+      return ListDevices(request.list_devices(), call);
+    case v1::Request::kUpload:
+      return Upload(*request.mutable_upload(), call);
+    case v1::Request::kCompile:
+      return Compile(*request.mutable_compile(), call);
+    case v1::Request::kExecute:
+      return Execute(request.execute(), call);
+    case v1::Request::kDownload:
+      return Download(request.download(), call);
+    case v1::Request::kRelease:
+      return Release(request.release(), call);
+    case v1::Request::kWait:
+      return Wait(request.wait(), call);
+    case v1::Request::kCancel:
+      return Cancel(request.cancel(), call);
+    case v1::Request::kCopy:
+      return Copy(request.copy(), call);
+    case v1::Request::kPublish:
+      return Publish(request.publish(), call);
+    case v1::Request::kLookup:
+      return Lookup(request.lookup(), call);
+    case v1::Request::kListPublished:
+      return ListPublished(call);
+    case v1::Request::kUnpublish:
+      return Unpublish(request.unpublish(), call);
+    case v1::Request::kLoadWeights:
+      return LoadWeights(request.load_weights(), call);
+    case v1::Request::KIND_NOT_SET:
+      break;
+  }
+  return absl::UnimplementedError(absl::StrFormat(
+      "the request is empty, or of a kind that tensord %s does not know", wire::ReleaseVersion()));
+}
+
+void Session::Track(const CallPtr& call) {
+  if (calls_.size() >= sweep_calls_at_) {
+    absl::erase_if(calls_, [](const auto& entry) { return entry.second.expired(); });
+    sweep_calls_at_ = 2 * calls_.size() + 16;
+  }
+  calls_[call->wants_reply() ? call->id() : NewRequestId()] = call;
+}
+
+void Session::Kick() {
+  absl::InlinedVector<Executor*, 4> executors;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [device, lane] : lanes_) {
+      executors.push_back(&machine_.devices.ExecutorOf(*device));
+    }
+  }
+  for (Executor* executor : executors) executor->Kick();
+}
+
+void Session::End(const absl::Status& reason) {
+  const std::lock_guard lock(mutex_);
+  end_reason_.Update(reason);
+  lifetime_.request_stop();
+  CancelAll(end_reason_);
+  transfers_->Close();
+  handles_.Clear();
+  relayout_programs_.clear();
+}
+
+bool Session::HasUsed(const backends::Device& device) {
+  const std::lock_guard lock(mutex_);
+  return lanes_.contains(&device);
+}
+
+Lane& Session::LaneOf(backends::Device& device) {
+  std::shared_ptr<Lane>& lane = lanes_[&device];
+  if (lane == nullptr) lane = std::make_shared<Lane>(machine_.devices.ExecutorOf(device));
+  return *lane;
+}
+
+void Session::Observe(const BufferPtr& buffer, Buffer::Callback callback) {
+  if (buffer->queued_donations == 0) return buffer->OnSet(std::move(callback));
+  LaneOf(buffer->device)
+      .Enqueue(MakeTask([buffer, callback = std::move(callback)](const absl::Status& aborted) {
+        aborted.ok() ? buffer->OnSet(callback) : callback(aborted);
+        return Progress::kDone;
+      }));
+}
+
+void Session::RunInBackground(JobThreads& pool, const CallPtr& call,
+                              std::function<void(std::stop_token)> job) {
+  const std::stop_source source;
+  call->stop = [source](const absl::Status&) { source.request_stop(); };
+  pool.Submit([stop = source.get_token(), job = std::move(job)] {
+    if (!stop.stop_requested()) job(stop);
+  });
+}
+
+absl::StatusOr<uint64_t> Session::Adopt(HandleTable::Entry entry) {
+  const std::lock_guard lock(mutex_);
+  TD_RETURN_IF_ERROR(end_reason_);
+  TD_RETURN_IF_ERROR(handles_.CheckRoom(1));
+  return handles_.Add(std::move(entry));
+}
+
+absl::Status Session::Describe(uint64_t chosen_handle, const BufferPtr& buffer,
+                               v1::TensorInfo& info) {
+  uint64_t handle = chosen_handle;
+  if (handle == 0) {
+    TD_ASSIGN_OR_RETURN(handle, Adopt(buffer));
+  }
+  info.set_handle(handle);
+  DescribeTensor(*buffer->shape, buffer->device, info);
+  return {};
+}
+
+absl::Status Session::ListDevices(const v1::ListDevicesRequest& request, const CallPtr& call) {
+  call->Reply([&devices = machine_.devices, name = request.device()](v1::Reply& reply) {
+    auto& listed = *reply.mutable_list_devices()->mutable_devices();
+    if (name.empty()) {
+      devices.DescribeAll(listed);
+    } else {
+      TD_ASSIGN_OR_RETURN(const backends::Device* device, devices.Find(name));
+      listed.Add(server::Describe(*device));
+    }
+    return absl::OkStatus();
+  });
+  return {};
+}
+
+absl::Status Session::Release(const v1::ReleaseRequest& request, const CallPtr& call) {
+  TD_RETURN_IF_ERROR(
+      handles_.Release(std::span(request.handles().data(), request.handles().size())));
+  call->Reply([](v1::Reply& reply) {
+    reply.mutable_release();
+    return absl::OkStatus();
+  });
+  return {};
+}
+
+absl::Status Session::Wait(const v1::WaitRequest& request, const CallPtr& call) {
+  if (request.tensor() == 0) return Synchronize(call);
+  TD_ASSIGN_OR_RETURN(const BufferPtr buffer, handles_.FindTensor(request.tensor()));
+  Observe(buffer, [call, &device = buffer->device](const Buffer::Outcome& memory) {
+    memory.ok() ? ReplyWhenComputed(device, *call, FinishWait) : call->Fail(memory.status());
+  });
+  return {};
+}
+
+absl::Status Session::Synchronize(const CallPtr& call) {
+  std::vector<backends::Device*> used;
+  for (const auto& [device, lane] : lanes_) used.push_back(device);
+  const auto join = std::make_shared<Join>([call, used](const absl::Status&) {
+    const auto finish = [used](v1::Reply& reply) {
+      for (backends::Device* device : used) {
+        TD_ASSIGN_OR_RETURN(const auto event, device->Record());
+        if (event != nullptr) TD_RETURN_IF_ERROR(event->Wait());
+      }
+      return FinishWait(reply);
+    };
+    call->Reply(finish, /*waits_for_device=*/true);
+  });
+  for (const auto& [device, lane] : lanes_) {
+    lane->Enqueue(MakeTask([join](const absl::Status&) { return Progress::kDone; }));
+  }
+  for (const auto& [id, open] : calls_) {
+    const CallPtr other = open.lock();
+    const BufferPtr filling = other ? other->filling.lock() : nullptr;
+    if (filling != nullptr) filling->OnSet([join](const Buffer::Outcome&) {});
+  }
+  return {};
+}
+
+absl::Status Session::Cancel(const v1::CancelRequest& request, const CallPtr& call) {
+  const absl::Status reason = absl::CancelledError("the work was cancelled");
+  if (request.all()) {
+    CancelAll(reason);
+  } else if (request.has_request()) {
+    if (const auto open = calls_.find(request.request()); open != calls_.end()) {
+      CancelCall(open->second, reason);
+    }
+    transfers_->EndDownload(request.request());
+  } else if (const auto found = handles_.FindTensor(request.tensor()); found.ok()) {
+    Buffer& buffer = **found;
+    if (!buffer.is_set() && buffer.producer_lane != nullptr) {
+      buffer.producer_lane->Cancel(0, buffer.producer_serial, reason);
+    }
+    buffer.Set(reason);
+  }
+  call->Reply([](v1::Reply& reply) {
+    reply.mutable_cancel();
+    return absl::OkStatus();
+  });
+  return {};
+}
+
+void Session::CancelAll(const absl::Status& reason) {
+  for (const auto& [device, lane] : lanes_) {
+    lane->Cancel(0, std::numeric_limits<uint64_t>::max(), reason);
+  }
+  for (const auto& [id, open] : std::exchange(calls_, {})) CancelCall(open, reason);
+  transfers_->EndAllDownloads();
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,113 @@
+// The Session stream: the handshake, and the loop that reads batches.
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+
+#include "core/status_macros.h"
+#include "server/calls.h"
+#include "server/log.h"
+
+namespace tensord::server {
+namespace {
+
+absl::StatusOr<uint32_t> AgreeOnVersion(const v1::Hello& hello) {
+  const uint32_t version = std::min(hello.protocol_version(), wire::kProtocolVersion);
+  if (version >= std::max(hello.oldest_protocol_version(), wire::kOldestProtocolVersion)) {
+    return version;
+  }
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "protocol mismatch: the client speaks versions %d to %d, and tensord %s speaks %d to %d",
+      hello.oldest_protocol_version(), hello.protocol_version(), wire::ReleaseVersion(),
+      wire::kOldestProtocolVersion, wire::kProtocolVersion));
+}
+
+v1::Welcome MakeWelcome(const Machine& machine, const SessionRecord& record, uint32_t version) {
+  v1::Welcome welcome;
+  welcome.set_protocol_version(version);
+  welcome.set_daemon_version(std::string(wire::ReleaseVersion()));
+  welcome.set_session(record.name);
+  welcome.set_lease_ms(record.lease.count());
+  machine.devices.DescribeAll(*welcome.mutable_devices());
+  welcome.set_window_weight(machine.options.queue_bytes);
+  welcome.set_max_inline_bytes(kMaxInlineBytes);
+  welcome.set_max_program_bytes(machine.options.limits.max_program_bytes);
+  return welcome;
+}
+
+absl::Status HandleRequests(Session& session, v1::SessionRequest& batch,
+                            const std::shared_ptr<ReplySink>& sink) {
+  for (v1::Request& request : *batch.mutable_requests()) {
+    if (request.id() >= wire::kFirstDaemonHandle) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("a request's id must be below 2^62, got ", request.id()));
+    }
+    TD_RETURN_IF_ERROR(session.Handle(request, sink));
+  }
+  return {};
+}
+
+absl::Status HandleBatch(SessionRecord& record, v1::SessionRequest& batch, int64_t bytes) {
+  record.mailbox->Acknowledge(batch.acknowledged());
+  if (batch.requests().empty() && batch.sequence() == 0) return {};
+  TD_ASSIGN_OR_RETURN(
+      std::shared_ptr<ReplySink> sink,
+      record.mailbox->Admit(batch.sequence(), wire::BatchWeight(bytes, batch.requests_size())));
+  if (sink == nullptr) return {};
+  const absl::Status status = HandleRequests(*record.session, batch, sink);
+  sink.reset();
+  record.session->Kick();
+  record.mailbox->Flush();
+  return status;
+}
+
+// True if the client closed the session, and false if only the stream ended.
+absl::StatusOr<bool> ReadBatches(SessionRecord& record, wire::ServerStream& stream) {
+  // Most batches are parsed into this block without any allocation.
+  std::vector<char> block(size_t{64} << 10);
+  google::protobuf::Arena arena(block.data(), block.size());
+  while (record.mailbox->WaitForRoom()) {
+    std::optional<wire::Incoming> incoming = stream.Read();
+    if (!incoming) break;
+    auto& batch = *google::protobuf::Arena::CreateMessage<v1::SessionRequest>(&arena);
+    TD_RETURN_IF_ERROR(CheckStructure(*incoming, batch));
+    TD_RETURN_IF_ERROR(wire::Parse(*incoming, batch));
+    TD_RETURN_IF_ERROR(HandleBatch(record, batch, wire::TotalSize(incoming->pieces)));
+    if (batch.close()) return true;
+    arena.Reset();
+  }
+  return false;
+}
+
+}  // namespace
+
+absl::Status ServeSession(const Machine& machine, Tenant& tenant, wire::ServerStream& stream) {
+  v1::SessionRequest first;
+  TD_RETURN_IF_ERROR(ReadRequest(stream, first));
+  if (!first.has_hello() || !first.requests().empty() || first.close()) {
+    return absl::InvalidArgumentError(
+        "the stream's first message must have a `hello`, and no requests or `close`");
+  }
+  const v1::Hello& hello = first.hello();
+  TD_ASSIGN_OR_RETURN(const uint32_t version, AgreeOnVersion(hello));
+  TD_ASSIGN_OR_RETURN(const Visit record,
+                      hello.session().empty()
+                          ? tenant.OpenSession(std::chrono::milliseconds(hello.lease_ms()))
+                          : tenant.FindSession(hello.session()));
+  const v1::Welcome welcome = MakeWelcome(machine, *record, version);
+  if (!record->mailbox->Attach(stream, welcome, first.acknowledged())) {
+    return absl::UnavailableError("the session has just ended");
+  }
+  const absl::StatusOr<bool> closed = ReadBatches(*record, stream);
+  record->mailbox->Detach();
+  if (!closed.ok()) {
+    tenant.EndSession(*record, std::string(closed.status().message()));
+  } else if (*closed) {
+    tenant.EndSession(*record, "it was closed");
+  } else {
+    Log(LogLevel::kInfo, absl::StrFormat("session %d lost its stream", record->number));
+  }
+  return closed.status();
+}
+
+}  // namespace tensord::server

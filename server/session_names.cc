@@ -1,0 +1,102 @@
+// The handlers of named tensors and weights files.
+#include <utility>
+
+#include "core/status_macros.h"
+#include "server/session.h"
+#include "server/weights.h"
+
+namespace tensord::server {
+
+absl::Status Session::Publish(const v1::PublishRequest& request, const CallPtr& call) {
+  if (request.name().empty() || request.tensors().empty()) {
+    return absl::InvalidArgumentError("publishing needs a name and at least one tensor");
+  }
+  TD_RETURN_IF_ERROR(CheckNameLength(request.name()));
+  const auto tensors = std::make_shared<StoredTensors>();
+  std::vector<std::pair<BufferPtr, StoredTensor*>> sources;
+  for (const auto& [key, handle] : request.tensors()) {
+    TD_RETURN_IF_ERROR(CheckNameLength(key));
+    TD_ASSIGN_OR_RETURN(const BufferPtr buffer, handles_.FindTensor(handle));
+    sources.emplace_back(buffer, &((*tensors)[key] = {buffer->shape, &buffer->device}));
+  }
+  const auto join = std::make_shared<Join>([&names = names_, name = request.name(), tensors,
+                                            call](const absl::Status& computed) {
+    if (call->answered()) return;
+    const absl::Status status = computed.ok() ? names.Publish(name, std::move(*tensors)) : computed;
+    call->Reply([status](v1::Reply& reply) {
+      reply.mutable_publish();
+      return status;
+    });
+  });
+  for (const auto& [buffer, stored] : sources) {
+    Observe(buffer, [join, stored = stored](const Buffer::Outcome& memory) {
+      if (memory.ok()) stored->memory = *memory;
+      join->Report(memory.status());
+    });
+  }
+  return {};
+}
+
+absl::Status Session::Lookup(const v1::LookupRequest& request, const CallPtr& call) {
+  TD_ASSIGN_OR_RETURN(StoredTensors tensors, names_.Lookup(request.name()));
+  call->Reply([self = shared_from_this(), tensors = std::move(tensors)](v1::Reply& reply) {
+    return self->AdoptAll(tensors, *reply.mutable_lookup()->mutable_tensors());
+  });
+  return {};
+}
+
+absl::Status Session::ListPublished(const CallPtr& call) {
+  call->Reply([&names = names_](v1::Reply& reply) {
+    v1::ListPublishedReply& listed = *reply.mutable_list_published();
+    for (const auto& [name, tensors] : names.List()) {
+      for (const auto& [key, tensor] : tensors) {
+        v1::ListPublishedReply::Entry& entry = *listed.add_entries();
+        entry.set_name(name);
+        entry.set_key(key);
+        DescribeTensor(*tensor.shape, *tensor.device, *entry.mutable_tensor());
+      }
+    }
+    return absl::OkStatus();
+  });
+  return {};
+}
+
+absl::Status Session::Unpublish(const v1::UnpublishRequest& request, const CallPtr& call) {
+  TD_RETURN_IF_ERROR(names_.Unpublish(request.name()));
+  call->Reply([](v1::Reply& reply) {
+    reply.mutable_unpublish();
+    return absl::OkStatus();
+  });
+  return {};
+}
+
+absl::Status Session::LoadWeights(const v1::LoadWeightsRequest& request, const CallPtr& call) {
+  TD_ASSIGN_OR_RETURN(backends::Device* const device, machine_.devices.Find(request.device()));
+  auto load = [self = shared_from_this(), call, device,
+               file = request.file()](std::stop_token stop) {
+    call->Reply([self, tensors = server::LoadWeights(self->machine_.options, file, *device,
+                                                     self->reclaimer_, stop)](v1::Reply& reply) {
+      TD_RETURN_IF_ERROR(tensors.status());
+      return self->AdoptAll(*tensors, *reply.mutable_load_weights()->mutable_tensors());
+    });
+  };
+  RunInBackground(machine_.copy_threads, call, std::move(load));
+  return {};
+}
+
+absl::Status Session::AdoptAll(const StoredTensors& tensors,
+                               google::protobuf::Map<std::string, v1::TensorInfo>& out) {
+  const std::lock_guard lock(mutex_);
+  TD_RETURN_IF_ERROR(end_reason_);
+  TD_RETURN_IF_ERROR(handles_.CheckRoom(tensors.size()));
+  for (const auto& [key, tensor] : tensors) {
+    LaneOf(*tensor.device);
+    auto buffer = std::make_shared<Buffer>(tensor.shape, *tensor.device);
+    buffer->Set(tensor.memory);
+    out[key].set_handle(handles_.Add(std::move(buffer)));
+    DescribeTensor(*tensor.shape, *tensor.device, out[key]);
+  }
+  return {};
+}
+
+}  // namespace tensord::server

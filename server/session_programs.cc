@@ -1,0 +1,185 @@
+// The handlers that compile and run programs.
+#include <absl/strings/str_format.h>
+
+#include <utility>
+
+#include "core/status_macros.h"
+#include "proto/arguments.h"
+#include "proto/convert.h"
+#include "server/log.h"
+#include "server/session.h"
+
+namespace tensord::server {
+namespace {
+
+constexpr size_t kMaxRelayoutPrograms = 256;
+
+void DescribeCompilation(const Compilation& compilation, v1::CompileReply& reply) {
+  const Plan& plan = *compilation.plan;
+  *reply.mutable_signature() = wire::ToProto(plan.signature);
+  *reply.mutable_statistics() = wire::ToProto(plan.statistics);
+  reply.set_optimized_hlo(wire::ValidUtf8(plan.optimized_hlo));
+  reply.set_scratch_bytes(compilation.loaded ? compilation.loaded->code->scratch_bytes()
+                                             : plan.scratch_bytes);
+  reply.set_from_cache(compilation.from_cache);
+}
+
+void LogCompilation(const absl::StatusOr<Compilation>& compilation) {
+  if (compilation.ok()) {
+    Log(LogLevel::kDebug, absl::StrCat("compiled ", wire::Quoted(compilation->plan->signature.name),
+                                       compilation->from_cache ? " from the cache" : ""));
+  } else {
+    // Other errors are the client's, who is told of them.
+    Log(absl::IsInternal(compilation.status()) ? LogLevel::kError : LogLevel::kDebug,
+        absl::StrCat("a compile failed: ", compilation.status().ToString()));
+  }
+}
+
+}  // namespace
+
+absl::Status Session::Compile(v1::CompileRequest& request, const CallPtr& call) {
+  compiler::Job job;
+  job.program =
+      std::move(*(request.has_hlo_text() ? request.mutable_hlo_text() : request.mutable_program()));
+  job.options = wire::FromProto(request.options());
+  const int64_t max_bytes = machine_.options.limits.max_program_bytes;
+  if (std::ssize(job.program) > max_bytes) {
+    return wire::ProgramTooLarge(std::ssize(job.program), max_bytes);
+  }
+  backends::Device* device = nullptr;
+  if (!request.has_target()) {
+    TD_ASSIGN_OR_RETURN(device, machine_.devices.Find(request.device()));
+    LaneOf(*device);
+  }
+  auto compile = [self = shared_from_this(), call, job = std::move(job), device,
+                  target = request.target()](std::stop_token stop) mutable {
+    ProgramLoader& loader = self->machine_.programs;
+    const absl::StatusOr<Compilation> compilation =
+        device != nullptr ? loader.Load(std::move(job), *device, self->reclaimer_, stop)
+                          : loader.CompileFor(std::move(job), target, stop);
+    LogCompilation(compilation);
+    call->Reply([self, compilation](v1::Reply& reply) {
+      TD_RETURN_IF_ERROR(compilation.status());
+      DescribeCompilation(*compilation, *reply.mutable_compile());
+      if (compilation->loaded == nullptr) return absl::OkStatus();
+      auto program = std::make_shared<ProgramPromise>();
+      program->Set(compilation->loaded);
+      TD_ASSIGN_OR_RETURN(const uint64_t handle, self->Adopt(std::move(program)));
+      reply.mutable_compile()->set_program(handle);
+      return absl::OkStatus();
+    });
+  };
+  RunInBackground(machine_.compile_threads, call, std::move(compile));
+  return {};
+}
+
+absl::Status Session::Execute(const v1::ExecuteRequest& request, const CallPtr& call) {
+  ExecutionSpec spec;
+  TD_ASSIGN_OR_RETURN(spec.program, handles_.FindProgram(request.program()));
+  TD_ASSIGN_OR_RETURN(const std::shared_ptr<const LoadedProgram> program, *spec.program->Peek());
+  if (request.results().empty()) {
+    TD_RETURN_IF_ERROR(handles_.CheckRoom(program->results.size()));
+  } else if (request.results_size() != std::ssize(program->results)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("program %s has %d results, but %d handles were given",
+                        wire::Quoted(program->plan->signature.name), program->results.size(),
+                        request.results_size()));
+  }
+  TD_ASSIGN_OR_RETURN(spec.arguments, FindArguments(request, *program));
+
+  backends::Device& device = *program->device;
+  spec.brief = program->brief;
+  spec.results.reserve(program->results.size());
+  for (const LoadedProgram::Result& result : program->results) {
+    spec.results.push_back(std::make_shared<Buffer>(result.shape, device));
+  }
+  for (int i = 0; i < request.results_size(); ++i) {
+    handles_.Bind(request.results(i), spec.results[i]);
+  }
+  spec.done = ExecuteReplier(request, spec, device, call);
+  const uint64_t serial = Enqueue(device, std::move(spec));
+  if (call->wants_reply()) {
+    call->stop = [&lane = LaneOf(device), serial](const absl::Status& reason) {
+      lane.Cancel(serial, serial, reason);
+    };
+  }
+  return {};
+}
+
+absl::StatusOr<std::vector<TaskArgument>> Session::FindArguments(const v1::ExecuteRequest& request,
+                                                                 const LoadedProgram& program) {
+  const wire::ArgumentChecker checker{program.plan->signature.name, program.parameters};
+  TD_RETURN_IF_ERROR(checker.CheckCount(request.arguments_size()));
+  std::vector<TaskArgument> arguments(program.parameters.size());
+  for (int i = 0; i < request.arguments_size(); ++i) {
+    TD_ASSIGN_OR_RETURN(arguments[i].buffer, handles_.FindTensor(request.arguments(i)));
+    const Buffer& buffer = *arguments[i].buffer;
+    TD_RETURN_IF_ERROR(checker.CheckShape(i, *buffer.shape));
+    if (&buffer.device != program.device) {
+      return checker.WrongDevice(i, program.device->info().name, buffer.device.info().name);
+    }
+  }
+  TD_RETURN_IF_ERROR(checker.CheckDonations(request));
+  for (const uint32_t index : request.donated()) arguments[index].donated = true;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    TaskArgument& argument = arguments[i];
+    if (SameMemoryOrder(*argument.buffer->shape, program.parameters[i])) continue;
+    if (argument.donated) argument.donated_original = argument.buffer;
+    argument.buffer = InLayout(argument.buffer, program.parameters[i]);
+  }
+  return arguments;
+}
+
+std::function<void(const absl::Status&)> Session::ExecuteReplier(const v1::ExecuteRequest& request,
+                                                                 const ExecutionSpec& spec,
+                                                                 backends::Device& device,
+                                                                 const CallPtr& call) {
+  // Until the call is gone, its batch counts against the session's window.
+  if (!call->wants_reply()) return [call](const absl::Status&) {};
+  auto describe = [self = shared_from_this(), chosen = request.results(),
+                   results = spec.results](v1::Reply& reply) {
+    v1::ExecuteReply& executed = *reply.mutable_execute();
+    for (int i = 0; i < std::ssize(results); ++i) {
+      TD_RETURN_IF_ERROR(
+          self->Describe(chosen.empty() ? 0 : chosen[i], results[i], *executed.add_results()));
+    }
+    return absl::OkStatus();
+  };
+  return [call, &device, describe = std::move(describe)](const absl::Status& status) mutable {
+    status.ok() ? ReplyWhenComputed(device, *call, std::move(describe)) : call->Fail(status);
+  };
+}
+
+uint64_t Session::Enqueue(backends::Device& device, ExecutionSpec spec) {
+  Lane& lane = LaneOf(device);
+  // Only this session adds to its lane, and only under its lock.
+  const uint64_t serial = lane.next_serial();
+  for (const BufferPtr& result : spec.results) {
+    result->producer_lane = &lane;
+    result->producer_serial = serial;
+  }
+  lane.Enqueue(MakeExecuteTask(std::move(spec), reclaimer_));
+  return serial;
+}
+
+Session::BufferPtr Session::InLayout(const BufferPtr& buffer, const Shape& shape) {
+  if (SameMemoryOrder(*buffer->shape, shape)) return buffer;
+  backends::Device& device = buffer->device;
+  compiler::Job job = RelayoutJob(*buffer->shape, shape);
+  if (relayout_programs_.size() >= kMaxRelayoutPrograms) relayout_programs_.clear();
+  std::shared_ptr<ProgramPromise>& program = relayout_programs_[device.info().name + job.program];
+  if (program == nullptr || (program->is_set() && !program->Peek()->ok())) {
+    program = std::make_shared<ProgramPromise>();
+    machine_.compile_threads.Submit([self = shared_from_this(), program, job, &device] {
+      const absl::StatusOr<Compilation> compilation =
+          self->machine_.programs.Load(job, device, self->reclaimer_, self->lifetime_.get_token());
+      program->Set(compilation.ok() ? ProgramPromise::Outcome(compilation->loaded)
+                                    : compilation.status());
+    });
+  }
+  auto converted = std::make_shared<Buffer>(std::make_shared<Shape>(shape), device);
+  Enqueue(device, {.program = program, .arguments = {{buffer}}, .results = {converted}});
+  return converted;
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,69 @@
+// A session's large uploads and downloads, whose bytes travel beside its stream.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/status/statusor.h>
+
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "proto/framing.h"
+#include "server/buffer.h"
+
+namespace tensord::server {
+
+// Each transfer goes by the id of the request that began it. Thread-safe.
+class Transfers : public std::enable_shared_from_this<Transfers> {
+ public:
+  explicit Transfers(int64_t max_downloads) : max_downloads_(max_downloads) {}
+
+  // Sets `buffer` once every byte has arrived in the memory that `reservation` gives. The upload
+  // ends when the buffer is set, by whoever.
+  void BeginUpload(uint64_t id, const std::shared_ptr<Buffer>& buffer, MemoryPromise& reservation);
+  // Says that the session has handled the requests up to this one.
+  void Announce(uint64_t id);
+  // Waits, unless `abandoned`, until the upload has begun and has its memory. Bytes that have
+  // arrived before, or whose upload has ended, are dropped.
+  absl::Status Receive(uint64_t id, int64_t offset, const wire::Pieces& data,
+                       const std::function<bool()>& abandoned);
+
+  // The download holds the memory until it is ended.
+  absl::Status BeginDownload(uint64_t id, StoredTensor source);
+  std::optional<StoredTensor> FindDownload(uint64_t id);
+  void EndDownload(uint64_t id);
+  void EndAllDownloads();
+
+  // No transfer begins after this.
+  void Close();
+
+ private:
+  struct Upload {
+    std::shared_ptr<Buffer> buffer;
+    std::shared_ptr<Memory> memory;
+    // The ranges that have been or are being written, as begin -> end, with neighbours merged.
+    std::map<int64_t, int64_t> claimed;
+    int64_t missing_bytes = 0;
+  };
+
+  // False if the range was claimed before.
+  static absl::StatusOr<bool> Claim(Upload& upload, int64_t offset, int64_t size);
+  void EndUpload(uint64_t id);
+
+  const int64_t max_downloads_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  uint64_t announced_ = 0;
+  bool closed_ = false;
+  absl::flat_hash_map<uint64_t, std::shared_ptr<Upload>> uploads_;
+  absl::flat_hash_map<uint64_t, StoredTensor> downloads_;
+};
+
+// Fails unless the range lies within `total` bytes of `what`.
+absl::Status CheckRange(int64_t offset, int64_t size, int64_t total, const char* what);
+
+}  // namespace tensord::server
