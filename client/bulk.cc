@@ -1,0 +1,94 @@
+#include "client/bulk.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "core/status_macros.h"
+#include "proto/protocol.h"
+
+namespace tensord::client {
+namespace {
+
+constexpr int kMaxStripes = 8;
+// Another stripe starts for each time that this much is waiting.
+constexpr int64_t kBytesPerStripe = int64_t{256} << 10;
+constexpr std::chrono::seconds kSharedMemoryTimeout{2};
+
+int StripeCount(const ClientOptions& options) {
+  if (options.transfer_connections > 0) return std::min(options.transfer_connections, 64);
+  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / 2, 2, kMaxStripes);
+}
+
+// Empty if the daemon offers none, for whatever reason: the bytes then go through the socket.
+wire::Mapping RequestSharedMemory(const SessionLink& link, const ClientOptions& options) {
+  const wire::Address& address = link.endpoint().address;
+  if (!options.shared_memory || !address.is_unix()) return {};
+  const auto socket = wire::ConnectUnix(wire::SharedMemorySocket(address.path));
+  if (!socket.ok() ||
+      !wire::SendAll(socket->get(), wire::AsBytes(link.welcome().session() + "\n")) ||
+      !wire::WaitUntilReadable(socket->get(), kSharedMemoryTimeout)) {
+    return {};
+  }
+  return wire::Mapping::Of(wire::ReceiveDescriptor(socket->get()).get()).value_or(wire::Mapping());
+}
+
+SharedSlot SlotOf(std::span<std::byte> segment, Direction direction, int stripe) {
+  const int64_t size = std::ssize(segment) / (2 * kMaxStripes);
+  if (stripe >= kMaxStripes || size < wire::kChunkBytes) return {};
+  const int64_t offset = (static_cast<int>(direction) * kMaxStripes + stripe) * size;
+  return {segment.subspan(offset, size), offset};
+}
+
+}  // namespace
+
+Bulk::Bulk(std::shared_ptr<SessionLink> link, const ClientOptions& options)
+    : link_(std::move(link)),
+      stripe_count_(StripeCount(options)),
+      shared_memory_(RequestSharedMemory(*link_, options)) {}
+
+void Bulk::Add(Direction direction, const std::shared_ptr<Transfer>& transfer) {
+  const bool added = queues_[static_cast<int>(direction)].Add(transfer);
+  const absl::Status status = added ? StartStripes(direction) : link_->health();
+  if (!status.ok()) transfer->End(status);
+}
+
+absl::Status Bulk::StartStripes(Direction direction) {
+  ChunkQueue& queue = queues_[static_cast<int>(direction)];
+  const int64_t wanted = std::min<int64_t>(1 + queue.bytes() / kBytesPerStripe, stripe_count_);
+  const std::lock_guard lock(mutex_);
+  if (closed_) return link_->health();
+  for (int& started = started_[static_cast<int>(direction)]; started < wanted; ++started) {
+    const StripeSetup setup{direction, stripe_count_,
+                            SlotOf(shared_memory_.bytes(), direction, started)};
+    const absl::Status status = threads_.Start(
+        [self = shared_from_this(), &queue, setup] { RunStripe(*self->link_, queue, setup); });
+    if (!status.ok()) return started > 0 ? absl::OkStatus() : status;
+  }
+  return {};
+}
+
+absl::Status Bulk::HoldBytes(int64_t bytes, int64_t limit, const CallOptions& call) {
+  std::unique_lock lock(mutex_);
+  while (held_bytes_ >= limit && !InsideLibrary::Now()) {
+    TD_RETURN_IF_ERROR(Interruption(call));
+    bytes_returned_.wait_until(lock, NextCheck(call));
+  }
+  held_bytes_ += bytes;
+  return {};
+}
+
+void Bulk::ReturnBytes(int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  held_bytes_ -= bytes;
+  bytes_returned_.notify_all();
+}
+
+ThreadGroup Bulk::Close() {
+  for (ChunkQueue& queue : queues_) queue.Close();
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  return std::move(threads_);
+}
+
+}  // namespace tensord::client

@@ -1,0 +1,50 @@
+// Large transfers, which travel beside the session's stream.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <array>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include "client/chunk_queue.h"
+#include "client/process.h"
+#include "client/stripe.h"
+#include "proto/posix.h"
+
+namespace tensord::client {
+
+// Each direction has its own stripes, which start when they are first needed. Thread-safe.
+class Bulk : public std::enable_shared_from_this<Bulk> {
+ public:
+  Bulk(std::shared_ptr<SessionLink> link, const ClientOptions& options);
+
+  // The transfer must have its id. If it cannot be carried, it is ended.
+  void Add(Direction direction, const std::shared_ptr<Transfer>& transfer);
+
+  // Waits until uploads hold less than `limit` bytes of this process, then counts `bytes` more.
+  absl::Status HoldBytes(int64_t bytes, int64_t limit, const CallOptions& call);
+  void ReturnBytes(int64_t bytes);
+
+  // Call it after closing the link. Destroying the result waits for the stripes.
+  ThreadGroup Close();
+
+ private:
+  absl::Status StartStripes(Direction direction);
+
+  const std::shared_ptr<SessionLink> link_;
+  const int stripe_count_;
+  const wire::Mapping shared_memory_;
+  std::array<ChunkQueue, 2> queues_;
+
+  std::mutex mutex_;
+  std::condition_variable bytes_returned_;
+  int64_t held_bytes_ = 0;
+  bool closed_ = false;
+  std::array<int, 2> started_{};
+  ThreadGroup threads_;
+};
+
+}  // namespace tensord::client

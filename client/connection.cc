@@ -1,0 +1,229 @@
+#include "client/connection.h"
+
+#include <absl/strings/str_format.h>
+
+#include <cstring>
+#include <utility>
+
+#include "core/status_macros.h"
+#include "proto/convert.h"
+
+namespace tensord::client {
+namespace {
+
+// A borrowed array up to this size is copied, so that its upload need not wait.
+constexpr int64_t kLargestCopiedBytes = int64_t{1} << 20;
+// An upload that does not wait for the daemon waits while earlier ones hold this much.
+constexpr int64_t kMaxHeldCopiedBytes = int64_t{64} << 20;
+constexpr int64_t kMaxHeldOwnedBytes = int64_t{2} << 30;
+
+absl::Status ExplainConnectFailure(const Endpoint& endpoint, const absl::Status& failure) {
+  if (absl::IsUnimplemented(failure)) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("the server at %s does not offer tensord.v1.Tensord", endpoint.name));
+  }
+  if (!IsLinkFailure(failure)) return endpoint.Blame(failure);
+  if (!IsRefusal(failure)) {
+    return absl::UnavailableError(
+        absl::StrFormat("cannot reach tensord at %s: %s", endpoint.name, failure.message()));
+  }
+  return absl::UnavailableError(absl::StrFormat(
+      "cannot connect to tensord at %s: nothing listens there. Start a daemon with `tensord "
+      "--listen %s`, or set TENSORD_ADDRESS to another address (`local` starts a private one)",
+      endpoint.name, endpoint.name));
+}
+
+HostArray OwnedCopy(const HostArray& array) {
+  const int64_t size = array.shape.byte_size();
+  const std::shared_ptr<std::byte[]> copy(new std::byte[size]);
+  PackBytes(array, 0, size, copy.get());
+  return {.shape = array.shape, .bytes = wire::Bytes(copy.get(), size), .owner = copy};
+}
+
+// Takes a download's bytes from its reply, or has them fetched.
+void HandleDownloadReply(const v1::Reply& reply, const std::shared_ptr<Transfer>& transfer,
+                         Bulk& bulk, Pending& pending, int64_t max_inline_bytes) {
+  pending.StopAwaitingReply();
+  if (transfer->size() > max_inline_bytes) {
+    transfer->set_id(reply.id());
+    return bulk.Add(Direction::kDown, transfer);
+  }
+  const std::string& data = reply.download().data();
+  if (std::ssize(data) != transfer->size()) {
+    return transfer->End(absl::DataLossError("the daemon sent a tensor of the wrong size"));
+  }
+  if (const auto loan = transfer->Borrow(); loan != nullptr && !data.empty()) {
+    std::memcpy(loan->destination.data(), data.data(), data.size());
+  }
+  transfer->End(absl::OkStatus());
+}
+
+}  // namespace
+
+v1::CancelRequest CancelTensor(uint64_t handle) {
+  v1::CancelRequest cancel;
+  cancel.set_tensor(handle);
+  return cancel;
+}
+
+v1::CancelRequest CancelEverything() {
+  v1::CancelRequest cancel;
+  cancel.set_all(true);
+  return cancel;
+}
+
+void SendCancel(SessionLink& link, const v1::CancelRequest& cancel) {
+  v1::Request request;
+  *request.mutable_cancel() = cancel;
+  link.Send(request).IgnoreError();
+}
+
+absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
+    const std::string& address, const ClientOptions& options,
+    std::shared_ptr<wire::Transport> transport, const CallOptions& call) {
+  std::unique_ptr<Connection> connection(new Connection());
+  Endpoint endpoint{.transport = std::move(transport),
+                    .name = address,
+                    .options = {options.stall_timeout, options.use_proxy},
+                    .connect_timeout = options.connect_timeout};
+  if (address == "local") {
+    TD_ASSIGN_OR_RETURN(connection->local_daemon_, LocalDaemon::Start(call));
+    endpoint.address = connection->local_daemon_->address();
+  } else {
+    TD_ASSIGN_OR_RETURN(endpoint.address, wire::Address::Parse(address));
+  }
+  v1::SessionRequest first;
+  first.mutable_hello()->set_lease_ms(options.lease.count());
+  absl::StatusOr<Greeted> greeted = endpoint.Greet(first, [&] { return Interruption(call); });
+  if (!greeted.ok()) {
+    const absl::Status interruption = Interruption(call);
+    return interruption.ok() ? ExplainConnectFailure(endpoint, greeted.status())
+                             : endpoint.Blame(interruption);
+  }
+  connection->link_ = std::make_shared<SessionLink>(std::move(endpoint), *std::move(greeted));
+  connection->bulk_ = std::make_shared<Bulk>(connection->link_, options);
+  TD_RETURN_IF_ERROR(connection->pump_.Start([link = connection->link_] { link->Pump(); }));
+  return connection;
+}
+
+void Connection::Close() {
+  if (link_ == nullptr) return;
+  link_->Close();
+  std::unique_lock lock(close_mutex_);
+  const std::unique_ptr<LocalDaemon> stopped_last = std::move(local_daemon_);
+  const ThreadGroup pump = std::move(pump_);
+  const ThreadGroup stripes = bulk_->Close();
+  lock.unlock();
+}
+
+absl::StatusOr<std::shared_ptr<Pending>> Connection::Start(
+    v1::Request& request, std::optional<v1::CancelRequest> on_abort,
+    std::shared_ptr<v1::Reply> reply) {
+  auto pending = std::make_shared<Pending>(link_);
+  auto on_reply = [pending, kept = std::move(reply)](const absl::StatusOr<v1::Reply*>& answer) {
+    if (answer.ok() && kept != nullptr) kept->Swap(*answer);
+    pending->Complete(answer.status());
+  };
+  TD_ASSIGN_OR_RETURN(const uint64_t id, link_->Send(request, std::move(on_reply)));
+  pending->SetAbort([&link = *link_, id, cancel = std::move(on_abort)](const absl::Status& reason) {
+    link.Abandon(id, reason);
+    if (cancel) SendCancel(link, *cancel);
+  });
+  return pending;
+}
+
+absl::StatusOr<v1::Reply> Connection::Ask(v1::Request& request, const CallOptions& call,
+                                          std::optional<v1::CancelRequest> on_abort) {
+  const auto reply = std::make_shared<v1::Reply>();
+  TD_ASSIGN_OR_RETURN(const auto pending, Start(request, std::move(on_abort), reply));
+  request.Clear();  // It may hold a large program.
+  TD_RETURN_IF_ERROR(pending->Wait(call));
+  return std::move(*reply);
+}
+
+absl::Status Connection::Upload(HostArray array, uint64_t handle, const std::string& device,
+                                const CallOptions& call) {
+  TD_RETURN_IF_ERROR(link_->WaitForRoom(call));
+  v1::Request request;
+  v1::UploadRequest& upload = *request.mutable_upload();
+  *upload.mutable_shape() = wire::ToArrayProto(array.shape);
+  upload.set_device(device);
+  upload.set_tensor(handle);
+  const int64_t size = array.shape.byte_size();
+  if (size > link_->welcome().max_inline_bytes()) {
+    return UploadInBulk(std::move(array), request, call);
+  }
+  upload.mutable_data()->resize(size);
+  PackBytes(array, 0, size, reinterpret_cast<std::byte*>(upload.mutable_data()->data()));
+  return link_->Send(request);
+}
+
+absl::Status Connection::UploadInBulk(HostArray array, v1::Request& request,
+                                      const CallOptions& call) {
+  const int64_t size = array.shape.byte_size();
+  const bool copies = array.owner == nullptr && size <= kLargestCopiedBytes;
+  const bool waits = array.owner == nullptr && !copies;
+  if (!waits) {
+    TD_RETURN_IF_ERROR(
+        bulk_->HoldBytes(size, copies ? kMaxHeldCopiedBytes : kMaxHeldOwnedBytes, call));
+  }
+  const auto pending = std::make_shared<Pending>(link_);
+  pending->StopAwaitingReply();
+  auto loan = std::make_shared<Loan>();
+  loan->source = copies ? OwnedCopy(array) : std::move(array);
+  loan->on_return = [link = link_, bulk = bulk_, pending, held = waits ? 0 : size](
+                        uint64_t id, const absl::Status& outcome) {
+    if (!outcome.ok() && id != 0) link->Abandon(id, outcome);
+    bulk->ReturnBytes(held);
+    pending->Complete(outcome);
+  };
+  const auto transfer = std::make_shared<Transfer>(size, std::move(loan));
+  pending->SetAbort([transfer](const absl::Status& reason) { transfer->End(reason); });
+
+  std::unique_lock lock(upload_order_);
+  const absl::StatusOr<uint64_t> id =
+      link_->Send(request, [transfer](const auto& reply) { transfer->End(reply.status()); });
+  if (!id.ok()) {
+    lock.unlock();
+    transfer->End(id.status());
+    return id.status();
+  }
+  transfer->set_id(*id);
+  bulk_->Add(Direction::kUp, transfer);
+  lock.unlock();
+  return waits ? pending->Wait(call) : absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Pending>> Connection::Download(uint64_t handle,
+                                                              const std::optional<Layout>& layout,
+                                                              std::span<std::byte> out) {
+  const auto pending = std::make_shared<Pending>(link_);
+  auto loan = std::make_shared<Loan>();
+  loan->destination = out;
+  loan->on_return = [link = link_, pending](uint64_t id, const absl::Status& outcome) {
+    if (id != 0) link->Abandon(id, outcome);  // The daemon holds the memory until it hears this.
+    pending->Complete(outcome);
+  };
+  const auto transfer = std::make_shared<Transfer>(std::ssize(out), std::move(loan));
+  v1::Request request;
+  request.mutable_download()->set_tensor(handle);
+  if (layout) *request.mutable_download()->mutable_layout() = wire::ToProto(*layout);
+  auto on_reply = [bulk = bulk_, pending, transfer, most = link_->welcome().max_inline_bytes()](
+                      const absl::StatusOr<v1::Reply*>& reply) {
+    if (!reply.ok()) return transfer->End(reply.status());
+    HandleDownloadReply(**reply, transfer, *bulk, *pending, most);
+  };
+  const absl::StatusOr<uint64_t> id = link_->Send(request, std::move(on_reply));
+  if (!id.ok()) {
+    transfer->End(id.status());
+    return id.status();
+  }
+  pending->SetAbort([&link = *link_, id = *id, handle, transfer](const absl::Status& reason) {
+    transfer->End(reason);
+    link.Abandon(id, reason);
+    SendCancel(link, CancelTensor(handle));
+  });
+  return pending;
+}
+
+}  // namespace tensord::client

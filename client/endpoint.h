@@ -1,0 +1,55 @@
+// How to reach one daemon, and how to open a session's stream to it.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "proto/transport.h"
+#include "tensord/v1/tensord.pb.h"
+
+namespace tensord::client {
+
+struct Greeted {
+  std::unique_ptr<wire::ClientStream> stream;
+  v1::SessionReply first_reply;
+};
+
+struct Endpoint {
+  // A connection of its own.
+  std::unique_ptr<wire::Channel> Connect() const { return transport->Connect(address, options); }
+  // Connects, sends the hello and waits for the welcome, until `interruption` gives an error.
+  absl::StatusOr<Greeted> Greet(v1::SessionRequest first,
+                                const std::function<absl::Status()>& interruption) const;
+  // Puts the daemon's name in front of the message.
+  absl::Status Blame(const absl::Status& error) const;
+
+  std::shared_ptr<wire::Transport> transport;
+  wire::Address address;
+  std::string name;  // The address as the user gave it.
+  wire::ChannelOptions options;
+  std::chrono::milliseconds connect_timeout{0};
+};
+
+// Whether a call ended because of its connection, rather than by the daemon's decision.
+bool IsLinkFailure(const absl::Status& status);
+// Whether the machine answered that nothing listens at the address.
+bool IsRefusal(const absl::Status& status);
+
+// The pauses between attempts to reach a daemon. The first attempt has none.
+class Backoff {
+ public:
+  std::chrono::milliseconds Next() {
+    using std::chrono::milliseconds;
+    return std::exchange(next_, std::clamp(2 * next_, milliseconds(5), milliseconds(500)));
+  }
+
+ private:
+  std::chrono::milliseconds next_{0};
+};
+
+}  // namespace tensord::client

@@ -1,0 +1,52 @@
+#include "client/process.h"
+
+#include <absl/strings/str_cat.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <system_error>
+#include <utility>
+
+namespace tensord::client {
+namespace {
+
+std::atomic<bool> forked = false;
+thread_local int library_depth = 0;
+
+}  // namespace
+
+void WatchForForks() {
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { forked = true; });
+}
+
+bool InForkedChild() { return forked.load(std::memory_order_relaxed); }
+
+absl::Status CheckNotForked() {
+  if (!InForkedChild()) return {};
+  return absl::FailedPreconditionError(
+      "tensord cannot be used in a process that was forked after its parent connected; fork "
+      "first, or start the child with exec or spawn");
+}
+
+InsideLibrary::InsideLibrary() { ++library_depth; }
+InsideLibrary::~InsideLibrary() { --library_depth; }
+bool InsideLibrary::Now() { return library_depth > 0; }
+
+ThreadGroup::~ThreadGroup() {
+  for (std::thread& thread : threads_) InsideLibrary::Now() ? thread.detach() : thread.join();
+}
+
+absl::Status ThreadGroup::Start(std::function<void()> body) {
+  try {
+    threads_.emplace_back([body = std::move(body)]() mutable {
+      const InsideLibrary inside;
+      std::exchange(body, nullptr)();
+    });
+    return {};
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(absl::StrCat("cannot start a thread: ", error.what()));
+  }
+}
+
+}  // namespace tensord::client

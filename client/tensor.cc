@@ -1,0 +1,164 @@
+#include "tensord/tensor.h"
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <utility>
+
+#include "client/cluster.h"
+#include "core/status_macros.h"
+
+namespace tensord {
+namespace client {
+namespace {
+
+// Leaves a view only if the elements are scattered, and then one that visits them in the order of
+// the shape's layout.
+absl::Status NormalizeView(HostArray& array) {
+  const Shape& shape = array.shape;
+  const StridedView given = *array.view;
+  const int width = ByteWidth(shape.element_type());
+  if (given.dims != shape.dims()) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the view's sizes must be those of %s, got [%s]", shape.ToString(),
+                        absl::StrJoin(given.dims, ",")));
+  }
+  TD_RETURN_IF_ERROR(given.Validate(std::ssize(array.bytes) / width));
+  for (int64_t i = 0; i < shape.rank(); ++i) {
+    const int64_t axis = shape.layout().minor_to_major[shape.rank() - 1 - i];
+    array.view->dims[i] = given.dims[axis];
+    array.view->strides[i] = given.strides[axis];
+  }
+  if (shape.element_count() > 0 && array.view->is_contiguous()) {
+    array.bytes = array.bytes.subspan(given.offset * width, shape.byte_size());
+    array.view.reset();
+  }
+  return {};
+}
+
+absl::Status CheckByteSize(const Shape& shape, size_t size) {
+  if (std::cmp_equal(size, shape.byte_size())) return {};
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s takes %d bytes, got %d", shape.ToString(), shape.byte_size(), size));
+}
+
+absl::StatusOr<std::shared_ptr<Pending>> StartWait(const Tensor& tensor) {
+  TD_ASSIGN_OR_RETURN(const RemoteBuffer* buffer, UsableBuffer(tensor));
+  v1::Request request;
+  request.mutable_wait()->set_tensor(buffer->handle);
+  return buffer->connection().Start(request, CancelTensor(buffer->handle));
+}
+
+absl::StatusOr<std::shared_ptr<Pending>> StartDownload(const Tensor& tensor,
+                                                       std::span<std::byte> out,
+                                                       const std::optional<Layout>& layout) {
+  TD_ASSIGN_OR_RETURN(const RemoteBuffer* buffer, UsableBuffer(tensor));
+  TD_RETURN_IF_ERROR(CheckByteSize(*buffer->shape, out.size()));
+  return buffer->connection().Download(buffer->handle, layout, out);
+}
+
+// For calls that do not wait, and so must not run ahead of the daemon without bound.
+absl::Status WaitForRoom(const Tensor& tensor, const CallOptions& call = {}) {
+  TD_ASSIGN_OR_RETURN(const RemoteBuffer* buffer, UsableBuffer(tensor));
+  return buffer->connection().link().WaitForRoom(call);
+}
+
+Event ToEvent(absl::StatusOr<std::shared_ptr<Pending>> started) {
+  return started.ok() ? Event(*std::move(started)) : Event(FromAbsl(started.status()));
+}
+
+absl::StatusOr<Literal> DownloadLiteral(const Tensor& tensor, const Layout& layout,
+                                        const CallOptions& call) {
+  TD_RETURN_IF_ERROR(UsableBuffer(tensor).status());
+  const Shape& shape = tensor.shape();
+  TD_ASSIGN_OR_RETURN(Literal literal,
+                      Literal::Uninitialized(Shape(shape.element_type(), shape.dims(), layout)));
+  TD_ASSIGN_OR_RETURN(const auto pending, StartDownload(tensor, literal.mutable_bytes(), layout));
+  TD_RETURN_IF_ERROR(pending->Wait(call));
+  return literal;
+}
+
+absl::StatusOr<Tensor> CopyTensor(const Tensor& tensor, std::string_view device_name,
+                                  const CallOptions& call) {
+  TD_ASSIGN_OR_RETURN(const RemoteBuffer* buffer, UsableBuffer(tensor));
+  TD_ASSIGN_OR_RETURN(const RemoteDevice* device, buffer->cluster->Find(device_name, call));
+  if (device->connection != &buffer->connection()) {
+    TD_ASSIGN_OR_RETURN(Literal value, DownloadLiteral(tensor, tensor.shape().layout(), call));
+    return UploadArray(buffer->cluster, OwningArray(std::move(value)), *device, call);
+  }
+  SessionLink& link = buffer->connection().link();
+  TD_RETURN_IF_ERROR(link.WaitForRoom(call));
+  v1::Request request;
+  v1::CopyRequest& copy = *request.mutable_copy();
+  copy.set_tensor(buffer->handle);
+  copy.set_device(device->remote_name);
+  copy.set_result(link.NewHandles(1));
+  TD_RETURN_IF_ERROR(link.Send(request));
+  return Access::MakeTensor(buffer->cluster, *device, copy.result(), buffer->shape);
+}
+
+}  // namespace
+
+absl::StatusOr<const RemoteBuffer*> UsableBuffer(const Tensor& tensor) {
+  TD_RETURN_IF_ERROR(CheckNotForked());
+  if (const auto& buffer = Access::BufferOf(tensor)) return buffer.get();
+  return absl::InvalidArgumentError(
+      "the Tensor holds nothing: it was never set, or was moved from");
+}
+
+HostArray OwningArray(Literal literal) {
+  const auto owner = std::make_shared<const Literal>(std::move(literal));
+  return {.shape = owner->shape(), .bytes = owner->bytes(), .owner = owner};
+}
+
+absl::StatusOr<Tensor> UploadArray(const std::shared_ptr<Cluster>& cluster, HostArray array,
+                                   const RemoteDevice& device, const CallOptions& call) {
+  TD_RETURN_IF_ERROR(array.shape.Validate());
+  if (!array.shape.is_array()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "only arrays can be uploaded, got %s; upload a tuple's leaves", array.shape.ToString()));
+  }
+  TD_RETURN_IF_ERROR(array.view ? NormalizeView(array)
+                                : CheckByteSize(array.shape, array.bytes.size()));
+  const uint64_t handle = device.connection->link().NewHandles(1);
+  Tensor tensor = Access::MakeTensor(cluster, device, handle, std::make_shared<Shape>(array.shape));
+  TD_RETURN_IF_ERROR(device.connection->Upload(std::move(array), handle, device.remote_name, call));
+  return tensor;
+}
+
+}  // namespace client
+
+const Shape& Tensor::shape() const {
+  static const auto* const nothing = new Shape();
+  return buffer_ ? *buffer_->shape : *nothing;
+}
+
+const std::string& Tensor::device() const { return client::DeviceName(buffer_.get()); }
+
+Status Tensor::Wait(const CallOptions& call) const {
+  return client::ToEvent(client::StartWait(*this)).Wait(call);
+}
+
+Event Tensor::Ready() const {
+  const absl::Status room = client::WaitForRoom(*this);
+  return client::ToEvent(room.ok() ? client::StartWait(*this) : room);
+}
+
+Result<Literal> Tensor::Download(const CallOptions& call) const {
+  return Download(Layout::RowMajor(shape().rank()), call);
+}
+
+Result<Literal> Tensor::Download(const Layout& layout, const CallOptions& call) const {
+  return FromAbsl(client::DownloadLiteral(*this, layout, call));
+}
+
+Event Tensor::DownloadInto(std::span<std::byte> out, const std::optional<Layout>& layout) const {
+  const absl::Status room = client::WaitForRoom(*this);
+  return client::ToEvent(room.ok() ? client::StartDownload(*this, out, layout) : room);
+}
+
+Result<Tensor> Tensor::CopyTo(std::string_view device, const CallOptions& call) const {
+  return FromAbsl(client::CopyTensor(*this, device, call));
+}
+
+}  // namespace tensord
