@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "compiler/expanders/arrays.h"
@@ -15,8 +16,8 @@ namespace {
 std::vector<Op> NeededBy(const hlo::Computation& computation, Op target) {
   absl::flat_hash_set<Op> needed = {target};
   std::vector<Op> order;
-  for (auto it = computation.instructions.rbegin(); it != computation.instructions.rend(); ++it) {
-    Op op = it->get();
+  for (const auto& instruction : std::views::reverse(computation.instructions)) {
+    Op op = instruction.get();
     if (!needed.contains(op)) continue;
     needed.insert(op->operands.begin(), op->operands.end());
     order.push_back(op);

@@ -1,6 +1,7 @@
 // Every complex array, wherever it is in a shape, becomes a tuple of its real and imaginary parts.
 // So an operand that is a tuple, of an op that takes only arrays, was complex.
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
@@ -85,15 +86,16 @@ Op SplitConstant(Builder& b, Op constant) {
   return b.Tuple(std::move(parts));
 }
 
-// For ops that only move elements.
-Op OnEachPart(Builder& b, Op op) {
+// For ops that only move or add elements.
+Op OnEachPart(Builder& b, Op op, const std::vector<hlo::Computation*>& called = {}) {
   std::vector<Op> parts;
   for (const int part : {0, 1}) {
     std::vector<Op> operands = op->operands;
     for (Op& operand : operands) {
       if (WasComplex(operand)) operand = b.Element(operand, part);
     }
-    parts.push_back(b.MakeWithShape(op->opcode, PartShape(op->shape), operands, op->attributes));
+    parts.push_back(
+        b.MakeWithShape(op->opcode, PartShape(op->shape), operands, op->attributes, called));
   }
   return b.Tuple(std::move(parts));
 }
@@ -154,8 +156,14 @@ hlo::Computation* FlatCombiner(Builder& outer, const hlo::Computation& combiner)
   return b.Finish(root);
 }
 
-// For reduce, reduce-window and scatter, which become variadic.
-Op SplitCombining(Builder& b, Op op) {
+bool IsAdder(const hlo::Computation& computation) {
+  return computation.root->opcode == Opcode::kAdd &&
+         std::ranges::is_permutation(computation.root->operands, computation.parameters);
+}
+
+// For reduce, reduce-window and scatter. A sum becomes two, and any other a variadic op.
+Op SplitCombining(Builder& b, Op op, bool sums) {
+  if (sums) return OnEachPart(b, op, {b.Combiner(Opcode::kAdd, RealPartType(op->type()))});
   const Op flat = b.Make(op->opcode, Unwrap(FlattenPairs(Wrap(b, op->operands))), op->attributes,
                          {FlatCombiner(b, *op->called[0])});
   Exprs results;
@@ -202,10 +210,6 @@ Op SplitArrayOp(Builder& b, Op op) {
       return SplitProduct(b, op);
     case Opcode::kIota:
       return Pair(PartsOf(b, b.Iota(RealPartType(op->type()), op->dims(), op->number())));
-    case Opcode::kReduce:
-    case Opcode::kReduceWindow:
-    case Opcode::kScatter:
-      return SplitCombining(b, op);
     case Opcode::kSelect:
       return OnEachPart(b, op);
     default:
@@ -213,7 +217,7 @@ Op SplitArrayOp(Builder& b, Op op) {
   }
 }
 
-// Splits a module, and remembers the shapes that the outside world expects.
+// Splits a module, having first noted what splitting hides.
 class ComplexSplitter {
  public:
   explicit ComplexSplitter(hlo::Module& module) : module_(&module) {}
@@ -222,6 +226,7 @@ class ComplexSplitter {
     bool any = false;
     for (const hlo::Computation* computation : module_->CalleesFirst()) {
       for (const auto& op : computation->instructions) any |= Note(op.get());
+      if (IsAdder(*computation)) adders_.insert(computation);
     }
     if (!any) return false;
     const Shape result = module_->entry->root->shape;
@@ -260,6 +265,10 @@ class ComplexSplitter {
       case Opcode::kWhile:
         op->shape = SplitShape(op->shape);
         return nullptr;
+      case Opcode::kReduce:
+      case Opcode::kReduceWindow:
+      case Opcode::kScatter:
+        return SplitCombining(b, op, adders_.contains(op->called[0]));
       default:
         return SplitArrayOp(b, op);
     }
@@ -282,6 +291,7 @@ class ComplexSplitter {
 
   hlo::Module* module_;
   absl::flat_hash_map<Op, std::vector<Shape>> operand_shapes_;
+  absl::flat_hash_set<const hlo::Computation*> adders_;
 };
 
 }  // namespace
