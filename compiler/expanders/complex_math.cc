@@ -165,7 +165,7 @@ Complex Tanh(Complex z) {
   const Expr secant_squared = 1 + tangent * tangent;
   const Expr sinh = Unary(Opcode::kSinh, z.re);
   const Expr norm = 1 + secant_squared * sinh * sinh;
-  const Complex general = {TimesOrZero(secant_squared / norm, Sqrt(1 + sinh * sinh) * sinh),
+  const Complex general = {secant_squared * Sqrt(1 + sinh * sinh) * sinh / norm,
                            Select(Equal(z.im, 0), z.im, tangent / norm)};
   const Complex saturated = {CopySign(1, z.re),
                              TimesOrZero(4 * tangent / secant_squared, Exp(-2 * Abs(z.re)))};
