@@ -147,10 +147,10 @@ void EmitScatter(KernelFunction& function, ValueEmitter& values, const KernelAna
 
   // Each worker owns a range of the operand's first axis, and applies the updates in their order.
   const Dims axes = RealAxes(ResultDims(op));
+  // On a CPU the lanes run along the window's other axes, so that they have one owner.
+  const Dims window = ScatterWindow(op);
   const bool shared =
-      target.is_gpu()
-          ? !axes.empty()
-          : axes.size() > 1 && Product(Pick(updates, spec.window_dims)) >= kMinSharedWindow;
+      !axes.empty() && (target.is_gpu() || Product(window) / window[axes[0]] >= kMinSharedWindow);
   const int64_t rows = shared ? ResultDims(op)[axes[0]] : 1;
   const int64_t share = CeilDivide(rows, int64_t{target.compute_units} * schedule.block_threads);
   function.ForEachWorker(CeilDivide(rows, share), [&](Expr worker) {

@@ -73,7 +73,7 @@ class Analyzer {
 
   bool Keep(const Instruction& op, const std::vector<Site>& sites) {
     const Site& site = sites[0];
-    const int64_t row_bytes = site.loops.back() * 8;
+    const int64_t row_bytes = site.loops.empty() ? 0 : site.loops.back() * 8;
     if (!Has(op.opcode, hlo::kCostly) || sites.size() != 1 || kernel_.row_rank < 0 ||
         std::ssize(site.loops) != kernel_.row_rank + 1 || kept_bytes_ + row_bytes > kMaxKeptBytes) {
       return false;

@@ -25,18 +25,6 @@ void RequireRange(GuardedIndex& guarded, Expr value, int64_t size) {
   }
 }
 
-// The size of a scatter's window along each axis of its operand.
-Dims ScatterWindow(const hlo::Instruction& scatter) {
-  const auto& spec = scatter.get<hlo::Indexing>();
-  Dims sizes(scatter.operand(0)->rank(), 1);
-  const Dims axes =
-      Complement(Join(spec.collapsed_dims, spec.operand_batching_dims), std::ssize(sizes));
-  for (size_t i = 0; i < axes.size(); ++i) {
-    sizes[axes[i]] = scatter.operands.back()->dims()[spec.window_dims[i]];
-  }
-  return sizes;
-}
-
 }  // namespace
 
 Expr Linearize(ExprPool& pool, const Index& index, const Dims& dims) {
@@ -174,6 +162,17 @@ Index DynamicStarts(const hlo::Instruction& op, StartReader read) {
         read(*op.operand((slices ? 1 : 2) + axis), {}, op.operand(0)->dims()[axis] - window[axis]));
   }
   return starts;
+}
+
+Dims ScatterWindow(const hlo::Instruction& scatter) {
+  const auto& spec = scatter.get<hlo::Indexing>();
+  Dims sizes(scatter.operand(0)->rank(), 1);
+  const Dims axes =
+      Complement(Join(spec.collapsed_dims, spec.operand_batching_dims), std::ssize(sizes));
+  for (size_t i = 0; i < axes.size(); ++i) {
+    sizes[axes[i]] = scatter.operands.back()->dims()[spec.window_dims[i]];
+  }
+  return sizes;
 }
 
 Index IndexedOperand(ExprPool& pool, const hlo::Instruction& op, const Index& index,

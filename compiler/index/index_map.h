@@ -56,6 +56,8 @@ using StartReader =
 
 // Where the window of a dynamic-slice or dynamic-update-slice starts.
 Index DynamicStarts(const hlo::Instruction& op, StartReader read);
+// The size of a scatter's window along each axis of its operand.
+Dims ScatterWindow(const hlo::Instruction& scatter);
 // The element of a gather's or scatter's first operand, for an index into the gather's result or
 // the scatter's updates.
 Index IndexedOperand(ExprPool& pool, const hlo::Instruction& op, const Index& index,
