@@ -1,0 +1,1 @@
+td_test(random_programs_test td_compiler_test_support td_expanders td_interpreter)

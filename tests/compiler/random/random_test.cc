@@ -1,0 +1,119 @@
+// Compares compiled code with the interpreter on random programs.
+//
+//   TENSORD_RANDOM_COUNT   programs in each test; when set, each seed is printed as it starts
+//   TENSORD_RANDOM_SEED    the first seed (default 1)
+//   TENSORD_TEST_DEVICE    the device (default cpu:0)
+#include <absl/strings/numbers.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <iostream>
+
+#include "hlo/interpreter/interpreter.h"
+#include "hlo/read.h"
+#include "hlo/scalar.h"
+#include "tests/compiler/random/program.h"
+#include "tests/compiler/run.h"
+
+namespace tensord::random_programs {
+namespace {
+
+constexpr char kCountVariable[] = "TENSORD_RANDOM_COUNT";
+
+std::string Setting(const char* name, const std::string& otherwise) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value == nullptr ? otherwise : value;
+}
+
+uint64_t NumberSetting(const char* name, uint64_t otherwise) {
+  uint64_t number = 0;
+  EXPECT_TRUE(absl::SimpleAtoi(Setting(name, std::to_string(otherwise)), &number))
+      << name << " must be a number";
+  return number;
+}
+
+bool Agree(const hlo::Scalar& a, const hlo::Scalar& b, double tolerance) {
+  if (IsInteger(a.type())) return a.integer() == b.integer();
+  const auto near = [&](double x, double y) {
+    return x == y || std::abs(x - y) <= tolerance || (std::isnan(x) && std::isnan(y));
+  };
+  return near(a.complex().real(), b.complex().real()) &&
+         near(a.complex().imag(), b.complex().imag());
+}
+
+testing::AssertionResult ArraysAgree(const Literal& laid_out, const Literal& expected,
+                                     double tolerance) {
+  const Literal actual = *laid_out.WithLayout(expected.shape().layout());
+  if (actual.shape() != expected.shape()) {
+    return testing::AssertionFailure() << "the shape is " << actual.shape().ToString();
+  }
+  const ElementType type = expected.shape().element_type();
+  for (int64_t i = 0; i < expected.shape().element_count(); ++i) {
+    const hlo::Scalar got = hlo::Scalar::Load(type, actual.bytes().data(), i);
+    const hlo::Scalar want = hlo::Scalar::Load(type, expected.bytes().data(), i);
+    if (Agree(got, want, tolerance)) continue;
+    return testing::AssertionFailure() << "element " << i << " is " << got.ToString() << ", not "
+                                       << want.ToString() << " within " << tolerance;
+  }
+  return testing::AssertionSuccess();
+}
+
+struct Variant {
+  const char* name;
+  CompileOptions options;
+};
+
+std::vector<Variant> VariantsFor(const Program& program) {
+  std::vector<Variant> variants = {{"with the default options", {}},
+                                   {"without fusion", {.fusion = false}}};
+  if (program.text.size() % 8 == 0) variants.push_back({"unoptimised", {.optimization_level = 0}});
+  // No other op goes to a library.
+  if (program.text.find(" dot(") != std::string::npos ||
+      program.text.find(" convolution(") != std::string::npos) {
+    variants.push_back({"without libraries", {.backend_options = {{"vendor_libraries", "false"}}}});
+  }
+  return variants;
+}
+
+testing::AssertionResult CompilesCorrectly(backends::Device& device, const Program& program) {
+  const absl::StatusOr<hlo::Module> module = hlo::ReadProgram(program.text);
+  if (!module.ok()) return testing::AssertionFailure() << module.status();
+  const auto expected = hlo::Interpret(*module->entry, program.arguments);
+  if (!expected.ok()) return testing::AssertionFailure() << expected.status();
+
+  for (const auto& [name, options] : VariantsFor(program)) {
+    const auto actual = RunCompiled(device, program.text, program.arguments, options);
+    if (!actual.ok()) return testing::AssertionFailure() << name << ": " << actual.status();
+    if (actual->size() != expected->size()) {
+      return testing::AssertionFailure() << name << ": " << actual->size() << " results";
+    }
+    for (size_t i = 0; i < actual->size(); ++i) {
+      testing::AssertionResult agree =
+          ArraysAgree((*actual)[i], (*expected)[i], program.tolerances[i]);
+      if (!agree) return agree << ", in result " << i << ", " << name;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+void CheckFamily(Family family, uint64_t quick_count) {
+  backends::Device* device = TestDevice(TestDeviceName());
+  ASSERT_NE(device, nullptr) << "there is no device " << TestDeviceName();
+  const uint64_t first = NumberSetting("TENSORD_RANDOM_SEED", 1);
+  const uint64_t count = NumberSetting(kCountVariable, quick_count);
+  for (uint64_t seed = first; seed < first + count; ++seed) {
+    // So that a crash can be found again.
+    if (!Setting(kCountVariable, "").empty()) std::cerr << "seed " << seed << "\n";
+    const absl::StatusOr<Program> program = Generate(family, seed);
+    ASSERT_TRUE(program.ok()) << "seed " << seed << ": " << program.status();
+    EXPECT_TRUE(CompilesCorrectly(*device, *program)) << "seed " << seed << ":\n" << program->text;
+  }
+}
+
+TEST(RandomPrograms, OfAllOps) { CheckFamily(Family::kMixed, 60); }
+TEST(RandomPrograms, OfOneDot) { CheckFamily(Family::kDot, 25); }
+TEST(RandomPrograms, OfOneConvolution) { CheckFamily(Family::kConvolution, 25); }
+
+}  // namespace
+}  // namespace tensord::random_programs

@@ -1,0 +1,36 @@
+// The smallest forms of random programs that compiled wrongly.
+#include <absl/strings/str_cat.h>
+#include <gtest/gtest.h>
+
+#include "tests/compiler/run.h"
+#include "tests/support/programs.h"
+#include "tests/support/status_matchers.h"
+
+namespace tensord {
+namespace {
+
+constexpr char kAdd[] =
+    "add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = f32[] add(a, b) }\n";
+
+void ExpectCompilesCorrectly(const std::string& entry) {
+  const std::string program = absl::StrCat(kAdd, "ENTRY e { ", entry, " }");
+  const hlo::Module module = ParseOrFail(program);
+  const std::vector<Literal> arguments = RandomArguments(module, 1);
+  backends::Device* device = TestDevice(TestDeviceName());
+  ASSERT_NE(device, nullptr);
+  for (const bool fusion : {true, false}) {
+    ASSERT_OK_AND_ASSIGN(const auto results,
+                         RunCompiled(*device, program, arguments, {.fusion = fusion}));
+    EXPECT_TRUE(LiteralsMatch(results, InterpretOrFail(module, arguments), Tolerance::kSum));
+  }
+}
+
+TEST(Regression, ScatterWhoseWindowsRunAlongTheFirstAxis) {
+  ExpectCompilesCorrectly(R"(
+    x = f32[9,6] parameter(0)  i = s32[20] parameter(1)  u = f32[20,9] parameter(2)
+    ROOT r = f32[9,6] scatter(x, i, u), update_window_dims={1}, inserted_window_dims={1},
+      scatter_dims_to_operand_dims={1}, index_vector_dim=1, to_apply=add)");
+}
+
+}  // namespace
+}  // namespace tensord
