@@ -61,7 +61,7 @@ absl::Status CheckSquare(const Shape& a) {
 }  // namespace
 
 Inferred DotShape(const Instruction& op) {
-  const DotSpec& spec = op.get<DotSpec>();
+  const auto& spec = op.get<DotSpec>();
   const Shape& lhs = op.operand(0)->shape;
   const Shape& rhs = op.operand(1)->shape;
   const Dims lhs_taken = Concatenated(spec.lhs_batch, spec.lhs_contracting);
@@ -76,7 +76,7 @@ Inferred DotShape(const Instruction& op) {
 }
 
 Inferred ConvolutionShape(const Instruction& op) {
-  const ConvolutionSpec& spec = op.get<ConvolutionSpec>();
+  const auto& spec = op.get<ConvolutionSpec>();
   const Shape& input = op.operand(0)->shape;
   const Shape& kernel = op.operand(1)->shape;
   const int64_t rank = input.rank();

@@ -64,7 +64,7 @@ absl::StatusOr<Dims> WindowedDims(const Indexing& spec, const IndexingNames& nam
 }  // namespace
 
 Inferred GatherShape(const Instruction& op) {
-  const Indexing& spec = op.get<Indexing>();
+  const auto& spec = op.get<Indexing>();
   const Shape& operand = op.operand(0)->shape;
   TD_RETURN_IF_ERROR(CheckFitsInside("slice_sizes", spec.slice_sizes, operand));
   TD_ASSIGN_OR_RETURN(
@@ -84,7 +84,7 @@ Inferred ScatterShape(const Instruction& op) {
              "expected inputs, indices and an update for each input, got %d operands",
              op.operands.size());
   const size_t count = op.operands.size() / 2;
-  const Indexing& spec = op.get<Indexing>();
+  const auto& spec = op.get<Indexing>();
   const Shape& operand = op.operand(0)->shape;
   const Shape& updates = op.operand(count + 1)->shape;
   TD_ASSIGN_OR_RETURN(Dims dims, WindowedDims(spec, kScatterNames, operand,

@@ -135,7 +135,7 @@ Inferred DynamicUpdateSliceShape(const Instruction& op) {
 }
 
 Inferred WindowsShape(const Instruction& op) {
-  const Window& window = op.get<Window>();
+  const auto& window = op.get<Window>();
   TD_ASSIGN_OR_RETURN(Dims dims, WindowCounts(op.operand(0)->shape, window));
   for (const WindowDimension& w : window.dims) {
     TD_REQUIRE(w.padding_low == 0 && w.padding_high == 0 && w.base_dilation == 1 && !w.reversed,

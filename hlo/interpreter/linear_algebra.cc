@@ -123,7 +123,7 @@ absl::Status Cholesky(const Step& step) {
 }
 
 absl::Status TriangularSolve(const Step& step) {
-  const TriangularSpec& spec = step.op.get<TriangularSpec>();
+  const auto& spec = step.op.get<TriangularSpec>();
   // x a = b is the transpose of a' x' = b'.
   const bool transposed = (spec.transpose != TriangularSpec::Transpose::kNone) == spec.left_side;
   const bool forward = spec.lower != transposed;

@@ -106,7 +106,7 @@ absl::Status Iota(const Step& step) {
 }
 
 absl::Status Pad(const Step& step) {
-  const Padding& padding = step.op.get<Padding>();
+  const auto& padding = step.op.get<Padding>();
   const Array& out = step.out[0];
   const Dims strides = out.view().strides;
   ReadView(step.in[1], {{out.size()}, {0}}, out);

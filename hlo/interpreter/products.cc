@@ -83,7 +83,7 @@ Dims WithFeatures(const Dims& taps, int64_t count, int64_t stride) {
 }  // namespace
 
 absl::Status Dot(const Step& step) {
-  const DotSpec& spec = step.op.get<DotSpec>();
+  const auto& spec = step.op.get<DotSpec>();
   const Array& lhs = step.in[0];
   const Array& rhs = step.in[1];
   const Dims lhs_batches = Offsets(lhs.view(spec.lhs_batch));
@@ -108,7 +108,7 @@ absl::Status Dot(const Step& step) {
 }
 
 absl::Status Convolution(const Step& step) {
-  const ConvolutionSpec& spec = step.op.get<ConvolutionSpec>();
+  const auto& spec = step.op.get<ConvolutionSpec>();
   // Dimension 0 of these is the batch or the kernel's outputs, and dimension 1 the features.
   const StridedView input = step.in[0].view({spec.input_batch, spec.input_feature});
   const StridedView kernel =

@@ -67,7 +67,7 @@ absl::Status SortKeys(const Step& step) {
 }
 
 absl::Status TopK(const Step& step) {
-  const TopKSpec& spec = step.op.get<TopKSpec>();
+  const auto& spec = step.op.get<TopKSpec>();
   const Array& in = step.in[0];
   int64_t target = 0;
   ForEachRow(in, in.rank() - 1, [&](const Dims& row) {
