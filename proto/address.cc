@@ -80,7 +80,7 @@ std::string Address::ToString() const {
 
 std::string Address::ToUri() const {
   if (!is_unix()) return absl::StrCat("dns:///", PercentEncoded(ToString(), ".-_:[]"));
-  return absl::StrCat(path.starts_with('/') ? "unix://" : "unix:", PercentEncoded(path, "./-_"));
+  return absl::StrCat(path.starts_with("//") ? "unix://" : "unix:", PercentEncoded(path, "./-_"));
 }
 
 }  // namespace tensord::wire

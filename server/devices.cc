@@ -39,6 +39,10 @@ absl::StatusOr<backends::Device*> DeviceSet::Find(const std::string& name) const
   return absl::NotFoundError(message);
 }
 
+void DeviceSet::StopExecutors() const {
+  for (const auto& [device, executor] : executors_) executor->Stop();
+}
+
 void DeviceSet::DescribeAll(google::protobuf::RepeatedPtrField<v1::Device>& out) const {
   for (const auto& device : devices_) out.Add(Describe(*device));
 }

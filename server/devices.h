@@ -24,6 +24,7 @@ class DeviceSet {
   // Empty means the default device. NOT_FOUND says what is missing.
   absl::StatusOr<backends::Device*> Find(const std::string& name) const;
   Executor& ExecutorOf(const backends::Device& device) const { return *executors_.at(&device); }
+  void StopExecutors() const;
   void DescribeAll(google::protobuf::RepeatedPtrField<v1::Device>& out) const;
 
  private:

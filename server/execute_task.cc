@@ -19,7 +19,7 @@ const absl::Status& DonatedError() {
 
 class ExecuteTask final : public Task {
  public:
-  ExecuteTask(ExecutionSpec spec, Reclaimer& reclaimer)
+  ExecuteTask(ExecutionSpec spec, Reclaimer reclaimer)
       : spec_(std::move(spec)), reclaimer_(reclaimer) {
     ForEachDonated([](Buffer& buffer) { ++buffer.queued_donations; });
   }
@@ -145,7 +145,7 @@ class ExecuteTask final : public Task {
   }
 
   ExecutionSpec spec_;
-  Reclaimer& reclaimer_;
+  const Reclaimer reclaimer_;
   std::shared_ptr<const LoadedProgram> program_;
   std::vector<std::shared_ptr<Memory>> arguments_;
   std::vector<std::shared_ptr<Memory>> results_;
@@ -155,7 +155,7 @@ class ExecuteTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> MakeExecuteTask(ExecutionSpec spec, Reclaimer& reclaimer) {
+std::unique_ptr<Task> MakeExecuteTask(ExecutionSpec spec, Reclaimer reclaimer) {
   return std::make_unique<ExecuteTask>(std::move(spec), reclaimer);
 }
 

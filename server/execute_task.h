@@ -32,6 +32,6 @@ struct ExecutionSpec {
 };
 
 // The task takes all its memory before it consumes any donated argument.
-std::unique_ptr<Task> MakeExecuteTask(ExecutionSpec spec, Reclaimer& reclaimer);
+std::unique_ptr<Task> MakeExecuteTask(ExecutionSpec spec, Reclaimer reclaimer);
 
 }  // namespace tensord::server

@@ -29,13 +29,13 @@ std::unique_ptr<Task> MakeTask(std::function<Progress(const absl::Status&)> step
 
 Executor::Executor() : thread_([this] { RunForever(); }) {}
 
-Executor::~Executor() {
+void Executor::Stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
   has_work_.notify_one();
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 void Executor::Kick() {

@@ -43,8 +43,10 @@ std::unique_ptr<Task> MakeTask(std::function<Progress(const absl::Status&)> step
 class Executor {
  public:
   Executor();
-  // Runs what is still runnable, so cancel the lanes first.
-  ~Executor();
+  ~Executor() { Stop(); }
+
+  // Runs what is still runnable, so cancel the lanes first. They may still be woken afterwards.
+  void Stop();
 
   // Starts the tasks that were enqueued. If the executor is idle, the brief ones run on this
   // thread, which must hold no lock.

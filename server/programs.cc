@@ -65,7 +65,7 @@ Dims AxesThatMatter(const Shape& shape) {
 }  // namespace
 
 absl::StatusOr<Compilation> ProgramLoader::Load(compiler::Job job, backends::Device& device,
-                                                Reclaimer& reclaimer, std::stop_token stop) {
+                                                Reclaimer reclaimer, std::stop_token stop) {
   TD_ASSIGN_OR_RETURN(job.target, device.target());
   job.limits = options_.limits;
   TD_ASSIGN_OR_RETURN(Compiled compiled, compiler_->Compile(job, stop));

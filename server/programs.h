@@ -50,8 +50,8 @@ class ProgramLoader {
       : compiler_(std::move(compiler)), options_(options) {}
 
   // Equal programs share one loaded copy, for as long as anyone holds it.
-  absl::StatusOr<Compilation> Load(compiler::Job job, backends::Device& device,
-                                   Reclaimer& reclaimer, std::stop_token stop);
+  absl::StatusOr<Compilation> Load(compiler::Job job, backends::Device& device, Reclaimer reclaimer,
+                                   std::stop_token stop);
   absl::StatusOr<Compilation> CompileFor(compiler::Job job, const std::string& target,
                                          std::stop_token stop);
 

@@ -1,3 +1,4 @@
+// Takes memory back for a session that is short of it.
 #pragma once
 
 #include <absl/status/status.h>
@@ -10,21 +11,30 @@
 
 namespace tensord::server {
 
-// Takes memory back for someone who is short of it.
+class ReclaimSource {
+ public:
+  virtual ~ReclaimSource() = default;
+  // Frees some of the device's memory, but none of that session's. False if there is none to take.
+  virtual bool ReclaimFor(uint64_t session_number, const backends::Device& device) = 0;
+};
+
+// A cheap value, which may outlive its session.
 class Reclaimer {
  public:
-  virtual ~Reclaimer() = default;
+  Reclaimer(ReclaimSource& source, uint64_t session_number)
+      : source_(&source), session_number_(session_number) {}
 
   // Whether to try again, after the device's next turn, what gave `failure` when it asked for
   // `bytes`. The caller must hold no lock.
-  bool ShouldRetry(const absl::Status& failure, const backends::Device& device, int64_t bytes) {
+  bool ShouldRetry(const absl::Status& failure, const backends::Device& device,
+                   int64_t bytes) const {
     return absl::IsResourceExhausted(failure) && bytes <= device.info().memory_limit_bytes &&
-           ReclaimFrom(device);
+           source_->ReclaimFor(session_number_, device);
   }
 
   // The same as a loop, for a thread that is not the device's executor.
   template <typename Attempt>
-  auto Retry(const backends::Device& device, int64_t bytes, const Attempt& attempt) {
+  auto Retry(const backends::Device& device, int64_t bytes, const Attempt& attempt) const {
     while (true) {
       auto result = attempt();
       if (!ShouldRetry(result.status(), device, bytes)) return result;
@@ -33,8 +43,8 @@ class Reclaimer {
   }
 
  private:
-  // False if there is nothing left to take.
-  virtual bool ReclaimFrom(const backends::Device& device) = 0;
+  ReclaimSource* source_;
+  uint64_t session_number_;
 };
 
 }  // namespace tensord::server

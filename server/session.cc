@@ -56,7 +56,7 @@ void ReplyWhenComputed(backends::Device& device, Call& call, Answer::Finish fini
       /*waits_for_device=*/true);
 }
 
-Session::Session(Machine& machine, NameStore& names, Reclaimer& reclaimer)
+Session::Session(Machine& machine, NameStore& names, Reclaimer reclaimer)
     : machine_(machine),
       names_(names),
       reclaimer_(reclaimer),

@@ -27,7 +27,7 @@ namespace tensord::server {
 // alive what it needs. So a release takes effect right after the work that was queued before it.
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  Session(Machine& machine, NameStore& names, Reclaimer& reclaimer);
+  Session(Machine& machine, NameStore& names, Reclaimer reclaimer);
 
   // Does not wait for the work, and may take the request's strings. An error means that the session
   // cannot go on: the request's own errors go to its reply and its results.
@@ -101,7 +101,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   Machine& machine_;
   NameStore& names_;
-  Reclaimer& reclaimer_;
+  const Reclaimer reclaimer_;
   const std::shared_ptr<Transfers> transfers_;
   std::atomic<uint64_t> next_request_id_ = wire::kFirstDaemonHandle;
   std::stop_source lifetime_;

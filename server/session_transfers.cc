@@ -74,7 +74,7 @@ std::shared_ptr<MemoryPromise> Session::Reserve(backends::Device& device, int64_
     }
   }
   lane.Enqueue(
-      MakeTask([reservation, &device, bytes, &reclaimer = reclaimer_](const absl::Status& aborted) {
+      MakeTask([reservation, &device, bytes, reclaimer = reclaimer_](const absl::Status& aborted) {
         MemoryPromise::Outcome memory = aborted.ok() ? device.Allocate(bytes) : aborted;
         if (aborted.ok() && reclaimer.ShouldRetry(memory.status(), device, bytes)) {
           return Progress::kYield;

@@ -71,7 +71,7 @@ absl::StatusOr<Visit> Tenant::Add(const std::string& name, std::chrono::millisec
   record->name = name;
   record->number = ++last_number_;
   record->lease = lease;
-  record->session = std::make_shared<Session>(machine_, names_, *this);
+  record->session = std::make_shared<Session>(machine_, names_, Reclaimer(*this, record->number));
   record->mailbox = std::make_shared<Mailbox>(machine_.options);
   sessions_[name] = record;
   Log(LogLevel::kInfo, absl::StrFormat("session %d began%s", record->number,
@@ -136,10 +136,10 @@ void Tenant::EndAllSessions() {
   }
 }
 
-bool Tenant::ReclaimFrom(const backends::Device& device) {
+bool Tenant::ReclaimFor(uint64_t session_number, const backends::Device& device) {
   // The default session has no connection to lose, so its callers may well be alive.
-  const auto disconnected = [](const SessionRecord& record) {
-    return !IsVisited(record) && !record.name.empty();
+  const auto disconnected = [&](const SessionRecord& record) {
+    return !IsVisited(record) && !record.name.empty() && record.number != session_number;
   };
   return std::ranges::any_of(Select(disconnected), [&](const auto& record) {
     return record->session->HasUsed(device) &&

@@ -37,7 +37,7 @@ struct SessionRecord {
 using Visit = std::shared_ptr<SessionRecord>;
 
 // Thread-safe. It must outlive its visits, and all work of its sessions.
-class Tenant final : public Reclaimer {
+class Tenant final : public ReclaimSource {
  public:
   explicit Tenant(Machine& machine);
 
@@ -57,7 +57,7 @@ class Tenant final : public Reclaimer {
   using Records = std::vector<std::shared_ptr<SessionRecord>>;
 
   // Ends the session that has been disconnected for longest.
-  bool ReclaimFrom(const backends::Device& device) override;
+  bool ReclaimFor(uint64_t session_number, const backends::Device& device) override;
   // Those that `wanted`, which runs under the lock, picks.
   Records Select(const std::function<bool(const SessionRecord&)>& wanted);
   // `unless` runs under the lock. False if it, or someone else, got there first.

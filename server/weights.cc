@@ -91,7 +91,7 @@ absl::Status ReadTensor(const WeightsFile& file, const SafetensorsEntry& entry,
 }
 
 absl::StatusOr<StoredTensors> LoadFile(const ServiceOptions& options, const std::string& name,
-                                       backends::Device& device, Reclaimer& reclaimer,
+                                       backends::Device& device, Reclaimer reclaimer,
                                        const std::stop_token& stop) {
   if (options.weights_dir.empty()) {
     return absl::FailedPreconditionError("the daemon was started without --weights-dir");
@@ -112,7 +112,7 @@ absl::StatusOr<StoredTensors> LoadFile(const ServiceOptions& options, const std:
 }  // namespace
 
 absl::StatusOr<StoredTensors> LoadWeights(const ServiceOptions& options, const std::string& file,
-                                          backends::Device& device, Reclaimer& reclaimer,
+                                          backends::Device& device, Reclaimer reclaimer,
                                           std::stop_token stop) {
   absl::StatusOr<StoredTensors> tensors = LoadFile(options, file, device, reclaimer, stop);
   if (tensors.ok()) return tensors;

@@ -14,7 +14,7 @@ namespace tensord::server {
 
 // Blocks. Neither `file` nor a link on its way can lead outside the folder.
 absl::StatusOr<StoredTensors> LoadWeights(const ServiceOptions& options, const std::string& file,
-                                          backends::Device& device, Reclaimer& reclaimer,
+                                          backends::Device& device, Reclaimer reclaimer,
                                           std::stop_token stop);
 
 }  // namespace tensord::server

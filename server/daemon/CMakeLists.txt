@@ -9,3 +9,15 @@ set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(tensord main.cc)
 target_link_libraries(tensord PRIVATE td_daemon td_compile_worker)
+
+# gRPC serves health without its descriptors, so tools that rely on reflection could not call it.
+find_package(Protobuf REQUIRED)
+find_path(GRPC_PROTO_FOLDER grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
+set(health ${CMAKE_CURRENT_BINARY_DIR}/grpc/health/v1/health.pb)
+add_custom_command(
+  OUTPUT ${health}.h ${health}.cc
+  COMMAND protobuf::protoc -I ${GRPC_PROTO_FOLDER} --cpp_out=. grpc/health/v1/health.proto)
+add_library(td_health_descriptors OBJECT ${health}.cc)
+target_include_directories(td_health_descriptors SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(td_health_descriptors PRIVATE protobuf::libprotobuf)
+target_link_libraries(tensord PRIVATE td_health_descriptors)

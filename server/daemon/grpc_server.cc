@@ -1,6 +1,7 @@
 #include "server/daemon/grpc_server.h"
 
 #include <absl/strings/str_cat.h>
+#include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -127,8 +128,7 @@ class RunningServer final : public GrpcServer {
     Configure(builder, options);
     builder.RegisterService(&methods_);
     for (wire::Address& address : addresses_) {
-      builder.AddListeningPort(address.is_unix() ? "unix:" + address.path : address.ToString(),
-                               grpc::InsecureServerCredentials(),
+      builder.AddListeningPort(address.ToUri(), grpc::InsecureServerCredentials(),
                                address.is_unix() ? nullptr : &address.port);
     }
     server_ = builder.BuildAndStart();
@@ -172,6 +172,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Service& service,
     Log(entry->severity == GPR_LOG_SEVERITY_ERROR ? LogLevel::kWarning : LogLevel::kDebug,
         absl::StrCat("gRPC: ", entry->message));
   });
+  grpc_init();  // Never undone: gRPC's own shutdown can wait ten seconds for an idle poller.
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   auto server = std::make_unique<RunningServer>(service, std::move(addresses));
