@@ -1,1 +1,7 @@
 td_add_folder(cli)
+
+add_executable(guest_client guest/main.cc)
+target_link_libraries(guest_client PRIVATE tensord::client)
+
+td_test(client_test td_harness td_client td_daemon)
+add_dependencies(client_test guest_client)

@@ -1,0 +1,111 @@
+#include <absl/strings/str_format.h>
+
+#include <thread>
+
+#include "tests/client/fixture.h"
+
+namespace tensord {
+namespace {
+
+// The work in these tests lasts for minutes or for ever, and a session's steps run in order. So a
+// later step's result shows that the work really stopped.
+class CancelTest : public DaemonTest {
+ protected:
+  static CallOptions Soon() { return CallOptions::Timeout(std::chrono::milliseconds(100)); }
+
+  Tensor StartWork(const Client& client, const char* program = harness::kEndlessLoop) {
+    return RunOnce(Must(client.Compile(program)), {UploadInts(client, {0})});
+  }
+
+  static void ExpectServed(const Client& client) {
+    const Tensor y = RunOnce(Must(client.Compile(harness::Increment())), {UploadInts(client, {1})});
+    const Literal value = Must(y.Download(CallOptions::Timeout(std::chrono::seconds(20))));
+    EXPECT_THAT(ValuesOf<int32_t>(value), ElementsAre(2));
+  }
+};
+ON_LINKS(CancelTest, Link::kTcp, Link::kInMemory);
+
+TEST_P(CancelTest, ADeadlineStopsAnEndlessLoopAndTheStepsQueuedBehindIt) {
+  const Executable increment = Must(client().Compile(harness::Increment()));
+  const Tensor looping = StartWork(client());
+  const Tensor queued = RunOnce(increment, {looping});
+  EXPECT_THAT(queued.Download(Soon()), StatusIs(StatusCode::kDeadlineExceeded));
+  EXPECT_THAT(looping.Wait(), StatusIs(StatusCode::kCancelled));
+  EXPECT_THAT(queued.Wait(), StatusIs(StatusCode::kCancelled));
+  ExpectServed(client());
+}
+
+TEST_P(CancelTest, ADeadlineStopsOneHugeKernel) {
+  EXPECT_THAT(StartWork(client(), harness::kHugeKernel).Wait(Soon()),
+              StatusIs(StatusCode::kDeadlineExceeded));
+  ExpectServed(client());
+}
+
+TEST_P(CancelTest, ATokenStopsAWaitFromAnotherThread) {
+  const Tensor looping = StartWork(client());
+  const CancelToken token;
+  const std::jthread canceller([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    token.Cancel();
+  });
+  EXPECT_THAT(looping.Wait({.cancel = token}), StatusIs(StatusCode::kCancelled));
+  ExpectServed(client());
+}
+
+TEST_P(CancelTest, CancelStopsEverythingAndSparesWhatIsComputed) {
+  const Tensor kept = UploadInts(client(), {3});
+  const Event looping = StartWork(client()).Ready();
+  client().Cancel();
+  EXPECT_THAT(looping.Wait(), StatusIs(StatusCode::kCancelled));
+  EXPECT_THAT(IntsOf(kept), ElementsAre(3));
+  ExpectServed(client());
+}
+
+TEST_P(CancelTest, SynchronizeWaitsForQueuedWork) {
+  const Tensor looping = StartWork(client());
+  EXPECT_THAT(client().Synchronize(Soon()), StatusIs(StatusCode::kDeadlineExceeded));
+  EXPECT_OK(client().Synchronize());
+}
+
+TEST_P(CancelTest, OthersAreServedMeanwhileAndClosingStopsTheWork) {
+  const int64_t before = MemoryUsed();
+  for (const char* program : {harness::kEndlessLoop, harness::kHugeKernel}) {
+    const Client busy = Connect();
+    const Event never = StartWork(busy, program).Ready();
+    ExpectServed(client());
+    EXPECT_FALSE(never.done());
+    busy.Close();
+    EXPECT_THAT(never.Wait(), StatusIs(StatusCode::kFailedPrecondition, HasSubstr("closed")));
+    // A running step holds its arguments and results.
+    EXPECT_TRUE(Eventually([&] { return MemoryUsed() == before; }));
+  }
+}
+
+TEST_P(CancelTest, ADeadlineStopsACompile) {
+  Start({"--compile-workers", "1"});
+  std::string program = "ENTRY main {\n v0 = f32[1] parameter(0)\n";
+  for (int i = 1; i < 20'000; ++i) {
+    absl::StrAppendFormat(&program,
+                          " p%1$d = f32[%2$d] pad(v%3$d, zero), padding=0_1\n"
+                          " v%1$d = f32[%2$d] sine(p%1$d)\n",
+                          i, i + 1, i - 1);
+  }
+  program.insert(program.find(" v0"), " zero = f32[] constant(0)\n");
+  EXPECT_THAT(client().Compile(program + "}", {.fusion = false}, "", Soon()),
+              StatusIs(StatusCode::kDeadlineExceeded));
+  EXPECT_OK(client().Compile(harness::Increment(), {}, "",
+                             CallOptions::Timeout(std::chrono::seconds(20))));
+}
+
+TEST_P(CancelTest, ADeadlineStopsAnUploadThatWaitsForMemory) {
+  Start({"--device-memory", "64MiB"});
+  const Tensor looping = StartWork(client());
+  const Literal large = Pattern(Bytes(48 * kMiB));
+  EXPECT_THAT(client().Upload({large.shape(), large.bytes()}, "", Soon()),
+              StatusIs(StatusCode::kDeadlineExceeded));
+  client().Cancel();
+  EXPECT_TRUE(Must(Must(client().Upload(large)).Download()) == large);
+}
+
+}  // namespace
+}  // namespace tensord

@@ -1,0 +1,56 @@
+// A client in a process of its own: guest_client ADDRESS BEHAVIOUR. It prints "ready" once it holds
+// a tensor, and then:
+//   hold    sleeps until it is killed
+//   upload  uploads until it is killed
+//   exit    calls exit in the middle of a transfer, with static handles
+//   fork    prints what a forked child is told, and then what the parent is
+#include <sys/wait.h>
+#include <tensord/tensord.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <iostream>
+#include <string>
+
+namespace {
+
+void Say(const std::string& line) { std::cout << line << '\n' << std::flush; }
+
+template <typename T>
+T OrFail(tensord::Result<T> result) {
+  if (result.ok()) return *std::move(result);
+  Say(result.status().ToString());
+  std::exit(1);
+}
+
+void Fork(const tensord::ClientOptions& options, tensord::Tensor& tensor) {
+  if (fork() == 0) {
+    Say(tensor.Download().status().ToString());
+    Say(tensord::Client::Connect(options).status().ToString());
+    tensor = {};
+    std::exit(0);
+  }
+  int status = -1;
+  wait(&status);
+  Say("child " + std::to_string(status) + ", parent " + tensor.Download().status().ToString());
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 3) return 2;
+  const tensord::ClientOptions options{.address = argv[1], .device = "cpu:0"};
+  const std::string behaviour = argv[2];
+  static const tensord::Client client = OrFail(tensord::Client::Connect(options));
+  const auto data = OrFail(tensord::Literal::Zeros({tensord::ElementType::kU8, {8 << 20}}));
+  static tensord::Tensor tensor = OrFail(client.Upload({data.shape(), data.bytes()}));
+  Say("ready");
+  if (behaviour == "hold") pause();
+  while (behaviour == "upload") tensor = OrFail(client.Upload({data.shape(), data.bytes()}));
+  if (behaviour == "fork") Fork(options, tensor);
+  if (behaviour == "exit") {
+    tensor = OrFail(client.Upload(data));
+    std::exit(0);
+  }
+  return 0;
+}
