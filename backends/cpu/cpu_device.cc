@@ -16,6 +16,7 @@
 #include "backends/cpu/native_code.h"
 #include "backends/cpu/onednn_convolution.h"
 #include "backends/cpu/radix_sort.h"
+#include "backends/cpu/vector_kernels.h"
 #include "backends/runtime/pooled_device.h"
 #include "backends/runtime/shared_library.h"
 #include "backends/runtime/walker.h"
@@ -44,9 +45,14 @@ struct CpuPreparer {
   MaybeOperation operator()(const ConvolutionStep& step) const {
     const bool is_empty = step.input.size == 0 || step.filter.size == 0 || step.out.size == 0;
     if (step.type != ElementType::kF32 || is_empty) return nullptr;
-    // Narrow groups, as in a depthwise convolution, would leave a product's vectors empty.
-    const bool is_narrow = step.groups > 1 && step.output_features / step.groups < 4;
-    return is_narrow ? PrepareOneDnnConvolution(step, threads) : PreparePatchProduct(step, threads);
+    // Narrow groups leave most of a product's vectors empty. Where oneDNN has nothing for the
+    // narrowest, generated code does better.
+    const int64_t group_width = step.output_features / step.groups;
+    if (step.groups > 1 && group_width < HostVectorKernels().panel_columns) {
+      auto operation = PrepareOneDnnConvolution(step, threads);
+      if (operation != nullptr || group_width < 4) return operation;
+    }
+    return PreparePatchProduct(step, threads);
   }
   MaybeOperation operator()(const AttentionStep& step) const {
     return PrepareCpuAttention(step, threads);
@@ -62,14 +68,14 @@ struct CpuPreparer {
   MaybeOperation operator()(const auto& /*control_flow*/) const { return nullptr; }
 };
 
-// Work runs within Advance, on the caller and its team.
+// Work runs within Advance, on the caller and the pool's helpers.
 class CpuExecution final : public Walker {
  public:
-  CpuExecution(const Sequence& sequence, Bindings bindings, int threads)
-      : Walker(sequence, std::move(bindings)), threads_(threads) {}
+  CpuExecution(const Sequence& sequence, Bindings bindings, ComputePool& pool)
+      : Walker(sequence, std::move(bindings)), pool_(pool) {}
 
   absl::StatusOr<bool> Advance(std::chrono::steady_clock::time_point end_of_turn) override {
-    const ComputeScope scope(threads_);
+    const ComputeScope scope(pool_);
     return Walker::Advance(end_of_turn);
   }
 
@@ -83,14 +89,15 @@ class CpuExecution final : public Walker {
     return absl::OkStatus();
   }
 
-  int threads_;
+  ComputePool& pool_;
 };
 
 class CpuDevice final : public PooledDevice {
  public:
-  CpuDevice(DeviceInfo info, const Target& target, CpuCustomKernels custom_kernels)
+  CpuDevice(DeviceInfo info, const Target& target, std::shared_ptr<ComputePool> pool,
+            CpuCustomKernels custom_kernels)
       : PooledDevice(std::move(info), target, MakeHostBlockSource()),
-        threads_(target.compute_units),
+        compute_pool_(std::move(pool)),
         custom_kernels_(std::move(custom_kernels)) {}
 
   absl::Status Write(std::span<const std::byte> bytes, Memory& memory, int64_t offset) override {
@@ -107,7 +114,7 @@ class CpuDevice final : public PooledDevice {
 
   absl::Status Copy(const Memory& source, Memory& destination) override {
     TD_RETURN_IF_ERROR(CheckRange(destination, 0, source.size()));
-    const ComputeScope scope(threads_);
+    const ComputeScope scope(*compute_pool_);
     ParallelCopy(source.host_data(), destination.host_data(), source.size());
     return absl::OkStatus();
   }
@@ -116,7 +123,7 @@ class CpuDevice final : public PooledDevice {
     auto program = std::make_unique<CpuProgram>();
     program->plan = plan;
     TD_ASSIGN_OR_RETURN(program->code, NativeCode::Link(plan->code));
-    const CpuPreparer preparer{*program, custom_kernels_, threads_};
+    const CpuPreparer preparer{*program, custom_kernels_, compute_pool_->threads()};
     TD_ASSIGN_OR_RETURN(program->lowered, Lower(*plan, [&](const Step& step) {
                           return std::visit(preparer, step.action);
                         }));
@@ -127,13 +134,14 @@ class CpuDevice final : public PooledDevice {
                                                    ExecutionBuffers buffers) override {
     const auto& loaded = static_cast<const CpuProgram&>(program);
     TD_ASSIGN_OR_RETURN(Bindings bindings, Bind(loaded, buffers));
-    return std::make_unique<CpuExecution>(loaded.lowered.sequence, std::move(bindings), threads_);
+    return std::make_unique<CpuExecution>(loaded.lowered.sequence, std::move(bindings),
+                                          *compute_pool_);
   }
 
   absl::StatusOr<std::shared_ptr<Event>> Record() override { return nullptr; }
 
  private:
-  int threads_;
+  std::shared_ptr<ComputePool> compute_pool_;  // All CPU devices share it.
   CpuCustomKernels custom_kernels_;
 };
 
@@ -176,6 +184,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenCpuDevices(
   }
   // The rest is left to the daemon itself, its compile workers and the system.
   const int64_t fair_share = UsableMemoryBytes() / 8 * 7 / options.cpu_devices;
+  const auto pool = std::make_shared<ComputePool>(target.compute_units);
   const std::string model = CpuModelName();
   std::vector<std::unique_ptr<Device>> devices;
   for (int index = 0; index < options.cpu_devices; ++index) {
@@ -184,7 +193,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenCpuDevices(
                     .model = model.empty() ? target.architecture : model,
                     .memory_limit_bytes =
                         options.device_memory_bytes > 0 ? options.device_memory_bytes : fair_share};
-    devices.push_back(std::make_unique<CpuDevice>(std::move(info), target, custom_kernels));
+    devices.push_back(std::make_unique<CpuDevice>(std::move(info), target, pool, custom_kernels));
   }
   return devices;
 }

@@ -74,7 +74,7 @@ class CpuCustomKernel final : public ParallelOperation {
     double bytes = 0;
     for (const Slice& tensor : step.tensors) bytes += static_cast<double>(tensor.size);
     const int64_t tasks = Product(step.call.grid);
-    set_items(tasks, bytes / static_cast<double>(std::max<int64_t>(tasks, 1)), threads);
+    set_items(tasks, 1 + bytes / static_cast<double>(std::max<int64_t>(tasks, 1)), threads);
   }
 
  private:

@@ -1,7 +1,5 @@
 #include "backends/cpu/matrix_product.h"
 
-#include <oneapi/dnnl/dnnl.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -42,23 +40,6 @@ class TiledProduct : public ParallelOperation {
   virtual MatrixView Right(const Bindings& bindings, int64_t batch) const = 0;
   virtual Epilogue Output(const Bindings& bindings, int64_t batch) const = 0;
 
-  virtual void RunTile(const Bindings& bindings, const Tile& tile) const {
-    alignas(64) std::array<float, kMostTileRows * kBlockStride> block;
-    const MatrixView right = Right(bindings, tile.batch);
-    Epilogue epilogue = EpilogueFrom(Output(bindings, tile.batch), tile.row, tile.column);
-    const Activation activation = epilogue.activation;
-    const int64_t step = RoundUp(DivideRoundingUp(k_, DivideRoundingUp(k_, kBlockDepth)), 16);
-    for (int64_t first = 0; first < k_; first += step) {
-      const int64_t depth = std::min(step, k_ - first);
-      epilogue.activation = first + depth == k_ ? activation : Activation::kNone;
-      GatherLeft(bindings, tile, first, depth, block.data());
-      kernels_.multiply(block.data(), right.From(first, tile.column), tile.rows, tile.columns,
-                        depth, epilogue);
-      epilogue.bias = nullptr;
-      epilogue.addend = epilogue.out;
-    }
-  }
-
   const VectorKernels& kernels() const { return kernels_; }
 
  private:
@@ -68,6 +49,26 @@ class TiledProduct : public ParallelOperation {
       const int64_t column = item % column_tiles_ * tile_columns_;
       RunTile(bindings, {item / (column_tiles_ * row_tiles_), row, column,
                          std::min(tile_rows_, m_ - row), std::min(tile_columns_, n_ - column)});
+    }
+  }
+
+  void RunTile(const Bindings& bindings, const Tile& tile) const {
+    alignas(64) std::array<float, kMostTileRows * kBlockStride> block;
+    const MatrixView right = Right(bindings, tile.batch);
+    Epilogue epilogue = EpilogueFrom(Output(bindings, tile.batch), tile.row, tile.column);
+    const Activation activation = epilogue.activation;
+    // Few rows leave little time to fetch the next panel, so their panels are short.
+    const bool is_low = right.column_stride == 1 && tile.rows <= 4 * kernels_.panel_rows;
+    const int64_t blocks = DivideRoundingUp(k_, is_low ? kBlockDepth / 4 : kBlockDepth);
+    const int64_t step = RoundUp(DivideRoundingUp(k_, blocks), 16);
+    for (int64_t first = 0; first < k_; first += step) {
+      const int64_t depth = std::min(step, k_ - first);
+      epilogue.activation = first + depth == k_ ? activation : Activation::kNone;
+      GatherLeft(bindings, tile, first, depth, block.data());
+      kernels_.multiply(block.data(), right.From(first, tile.column), tile.rows, tile.columns,
+                        depth, epilogue);
+      epilogue.bias = nullptr;
+      epilogue.addend = epilogue.out;
     }
   }
 
@@ -141,31 +142,6 @@ class CpuGemm final : public TiledProduct {
             .bias = bindings.At<float>(step_.bias),
             .addend = step_.addend ? bindings.At<float>(step_.addend) + offset : nullptr,
             .activation = step_.activation};
-  }
-
-  void RunTile(const Bindings& bindings, const Tile& tile) const override {
-    const bool is_matrix_vector = step_.m == 1 || step_.n == 1;
-    if (!is_matrix_vector || !RunTileInLibrary(bindings, tile)) {
-      TiledProduct::RunTile(bindings, tile);
-    }
-  }
-
-  // With one row or column nothing is read twice, and oneDNN's kernels stream the matrix in place.
-  bool RunTileInLibrary(const Bindings& bindings, const Tile& tile) const {
-    alignas(64) std::array<float, kMostTileColumns> values;
-    const MatrixView a = View(bindings, step_.a, tile.batch).From(tile.row, 0);
-    const MatrixView b = Right(bindings, tile.batch).From(0, tile.column);
-    const bool a_is_plain = a.column_stride == 1 && a.row_stride >= step_.k;
-    const bool b_is_plain = b.column_stride == 1 && b.row_stride >= tile.columns;
-    if (dnnl_sgemm(a_is_plain ? 'N' : 'T', b_is_plain ? 'N' : 'T', tile.rows, tile.columns, step_.k,
-                   1, a.data, a_is_plain ? a.row_stride : a.column_stride, b.data,
-                   b_is_plain ? b.row_stride : b.column_stride, 0, values.data(),
-                   tile.columns) != dnnl_success) {
-      return false;
-    }
-    kernels().finish(values.data(), tile.columns, tile.rows, tile.columns,
-                     EpilogueFrom(Output(bindings, tile.batch), tile.row, tile.column));
-    return true;
   }
 
   const GemmStep& step_;

@@ -37,7 +37,7 @@ class ObjectMemory final : public llvm::RuntimeDyld::MemoryManager {
         pages(code_bytes + code_alignment.value() + constant_bytes + constant_alignment.value());
     const int64_t bytes = fixed_bytes + pages(data_bytes + data_alignment.value());
     void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    // LLVM aborts if a section gets no memory; an exception would too, as it has no handlers.
+    // LLVM has no way to fail softly here.
     if (start == MAP_FAILED) llvm::report_bad_alloc_error("no memory for generated code");
     mappings_.push_back({static_cast<char*>(start), bytes, fixed_bytes});
     fixed_ = {start, static_cast<size_t>(fixed_bytes)};

@@ -2,13 +2,17 @@
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <omp.h>
 
+#include <atomic>
+#include <map>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <unordered_map>
 
 #include "backends/cpu/compute_pool.h"
 #include "backends/cpu/vector_kernels.h"
 #include "backends/runtime/arithmetic.h"
+#include "core/status_macros.h"
 
 namespace tensord::backends {
 namespace {
@@ -26,8 +30,8 @@ dnnl::memory::desc Describe(Dims sizes, const Dims& spatial, Format format) {
   return {sizes, dnnl::memory::data_type::f32, format};
 }
 
-dnnl::memory::desc DescribeImages(const ConvolutionStep& step, int64_t features, const Dims& size) {
-  return Describe({step.batch, features}, size, size.size() == 2 ? Format::nhwc : Format::ndhwc);
+dnnl::memory::desc DescribeImage(int64_t features, const Dims& size) {
+  return Describe({1, features}, size, size.size() == 2 ? Format::nhwc : Format::ndhwc);
 }
 
 dnnl::memory::desc DescribeFilter(const ConvolutionStep& step, Format format) {
@@ -41,78 +45,101 @@ dnnl::convolution_forward::primitive_desc ChooseImplementation(const Convolution
   for (int64_t& gap : gaps) --gap;
   const dnnl::convolution_forward::desc convolution(
       dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
-      DescribeImages(step, step.input_features, step.input_size), DescribeFilter(step, Format::any),
+      DescribeImage(step.input_features, step.input_size), DescribeFilter(step, Format::any),
       step.bias ? Describe({step.output_features}, {}, Format::x) : dnnl::memory::desc(),
-      DescribeImages(step, step.output_features, step.output_size), step.strides, gaps,
-      step.padding_low, step.padding_high);
+      DescribeImage(step.output_features, step.output_size), step.strides, gaps, step.padding_low,
+      step.padding_high);
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   return {convolution, attributes, CpuEngine()};
 }
 
-// The workspace holds the filter in oneDNN's layout, made anew in every run, then the scratchpad.
-class OneDnnConvolution final : public Operation {
+// oneDNN's threads are OpenMP's, which would compete with the compute pool, so it gets none.
+void KeepOneDnnOnThisThread() { omp_set_num_threads(1); }
+
+// An item is one image. The workspace holds the filter in oneDNN's layout, made anew in every run,
+// then a scratchpad for each image.
+class OneDnnConvolution final : public ParallelOperation {
  public:
   OneDnnConvolution(const ConvolutionStep& step,
                     const dnnl::convolution_forward::primitive_desc& chosen, int threads)
       : step_(step),
-        filter_(DescribeFilter(step, step.filter_size.size() == 2 ? Format::hwigo : Format::dhwigo),
-                CpuEngine(), nullptr),
+        chosen_(chosen),
+        filter_(
+            DescribeFilter(step, step.filter_size.size() == 2 ? Format::hwigo : Format::dhwigo)),
+        reorder_(dnnl::reorder::primitive_desc(CpuEngine(), filter_, CpuEngine(),
+                                               chosen.weights_desc())),
         convolution_(chosen),
-        scratchpad_offset_(
-            RoundUp(static_cast<int64_t>(chosen.weights_desc().get_size()), kBufferAlignment)) {
-    for (const int role :
-         {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD}) {
-      arguments_[role] = {chosen.query_md(dnnl::query::exec_arg_md, role), CpuEngine(), nullptr};
-    }
-    reorder_ = dnnl::reorder(filter_, arguments_[DNNL_ARG_WEIGHTS]);
-    set_workspace_bytes(scratchpad_offset_ +
-                        static_cast<int64_t>(chosen.scratchpad_desc().get_size()));
-    const double multiply_adds = static_cast<double>(step.batch * Product(step.output_size)) *
+        filter_bytes_(AlignedSize(chosen.weights_desc())),
+        scratchpad_bytes_(AlignedSize(chosen.scratchpad_desc())) {
+    set_workspace_bytes(filter_bytes_ + step.batch * scratchpad_bytes_);
+    const double multiply_adds = static_cast<double>(Product(step.output_size)) *
                                  static_cast<double>(step.filter.size) / sizeof(float);
-    set_nanoseconds(multiply_adds / (8.0 * threads));
+    set_items(step.batch, multiply_adds / 8, threads);
   }
 
-  absl::Status Run(const Bindings& bindings, Stream /*stream*/, int64_t /*part*/) override {
-    try {
-      filter_.set_data_handle(bindings.At(step_.filter));
-      arguments_[DNNL_ARG_SRC].set_data_handle(bindings.At(step_.input));
-      arguments_[DNNL_ARG_WEIGHTS].set_data_handle(bindings.workspace());
-      arguments_[DNNL_ARG_BIAS].set_data_handle(bindings.At(step_.bias));
-      arguments_[DNNL_ARG_DST].set_data_handle(bindings.At(step_.out));
-      arguments_[DNNL_ARG_SCRATCHPAD].set_data_handle(bindings.workspace() + scratchpad_offset_);
-      reorder_.execute(stream_, filter_, arguments_[DNNL_ARG_WEIGHTS]);
-      convolution_.execute(stream_, arguments_);
-      stream_.wait();
-    } catch (const dnnl::error& error) {
-      return absl::InternalError(absl::StrCat("oneDNN failed in a convolution: ", error.what()));
-    }
-    if (step_.addend || step_.activation != Activation::kNone) Finish(bindings);
-    return absl::OkStatus();
+  absl::Status Run(const Bindings& bindings, Stream stream, int64_t part) override {
+    failure_ = nullptr;
+    // In every part, because a turn may end between two.
+    Execute(reorder_, {{DNNL_ARG_FROM, {filter_, bindings.At(step_.filter)}},
+                       {DNNL_ARG_TO, {chosen_.weights_desc(), bindings.workspace()}}});
+    TD_RETURN_IF_ERROR(ParallelOperation::Run(bindings, stream, part));
+    if (failure_ == nullptr) return absl::OkStatus();
+    return absl::InternalError(absl::StrCat("oneDNN failed in a convolution: ", failure_.load()));
   }
 
  private:
-  // Not as post-ops: oneDNN's relu turns a NaN into 0.
-  void Finish(const Bindings& bindings) const {
-    const int64_t width = step_.output_features;
+  using Arguments = std::map<int, std::pair<dnnl::memory::desc, void*>>;
+
+  static int64_t AlignedSize(const dnnl::memory::desc& array) {
+    return RoundUp(static_cast<int64_t>(array.get_size()), kBufferAlignment);
+  }
+
+  void RunItems(const Bindings& bindings, int64_t begin, int64_t end) const override {
+    const int64_t pixels = Product(step_.output_size);
     const Epilogue whole{.out = bindings.At<float>(step_.out),
-                         .stride = width,
+                         .stride = step_.output_features,
                          .addend = bindings.At<float>(step_.addend),
                          .activation = step_.activation};
-    ParallelFor(0, step_.batch * Product(step_.output_size), 0.25 * static_cast<double>(width),
-                [&](int64_t begin, int64_t end) {
-                  const Epilogue part = EpilogueFrom(whole, begin, 0);
-                  HostVectorKernels().finish(part.out, width, end - begin, width, part);
-                });
+    for (int64_t image = begin; image < end; ++image) {
+      const Epilogue epilogue = EpilogueFrom(whole, image * pixels, 0);
+      std::byte* input = bindings.At(step_.input) + image * (step_.input.size / step_.batch);
+      std::byte* scratchpad = bindings.workspace() + filter_bytes_ + image * scratchpad_bytes_;
+      Execute(convolution_, {{DNNL_ARG_SRC, {chosen_.src_desc(), input}},
+                             {DNNL_ARG_WEIGHTS, {chosen_.weights_desc(), bindings.workspace()}},
+                             {DNNL_ARG_BIAS, {chosen_.bias_desc(), bindings.At(step_.bias)}},
+                             {DNNL_ARG_DST, {chosen_.dst_desc(), epilogue.out}},
+                             {DNNL_ARG_SCRATCHPAD, {chosen_.scratchpad_desc(), scratchpad}}});
+      // Not as post-ops: oneDNN's relu turns a NaN into 0.
+      if (step_.addend || step_.activation != Activation::kNone) {
+        HostVectorKernels().finish(epilogue.out, whole.stride, pixels, whole.stride, epilogue);
+      }
+    }
+  }
+
+  void Execute(const dnnl::primitive& primitive, const Arguments& arguments) const {
+    KeepOneDnnOnThisThread();
+    try {
+      std::unordered_map<int, dnnl::memory> memories;
+      for (const auto& [role, array] : arguments) {
+        memories[role] = {array.first, CpuEngine(), array.second};
+      }
+      dnnl::stream stream(CpuEngine());
+      primitive.execute(stream, memories);
+      stream.wait();
+    } catch (const dnnl::error& error) {
+      failure_ = error.message;  // A string literal.
+    }
   }
 
   const ConvolutionStep& step_;
-  dnnl::stream stream_{CpuEngine()};
-  dnnl::memory filter_;
+  dnnl::convolution_forward::primitive_desc chosen_;
+  dnnl::memory::desc filter_;
   dnnl::reorder reorder_;
   dnnl::convolution_forward convolution_;
-  std::unordered_map<int, dnnl::memory> arguments_;
-  int64_t scratchpad_offset_;
+  int64_t filter_bytes_;
+  int64_t scratchpad_bytes_;
+  mutable std::atomic<const char*> failure_ = nullptr;
 };
 
 }  // namespace
@@ -120,7 +147,7 @@ class OneDnnConvolution final : public Operation {
 std::shared_ptr<Operation> PrepareOneDnnConvolution(const ConvolutionStep& step, int threads) {
   // oneDNN's kernels keep byte offsets in 32 bits.
   if (std::max({step.input.size, step.filter.size, step.out.size}) > INT32_MAX) return nullptr;
-  const ComputeScope scope(threads);  // oneDNN plans for the caller's team.
+  KeepOneDnnOnThisThread();
   try {
     const auto chosen = ChooseImplementation(step);
     const char* name = chosen.impl_info_str();

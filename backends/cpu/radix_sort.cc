@@ -83,7 +83,7 @@ void SortOnOneThread(Keys keys, Keys spare, Keys out) {
 }
 
 // Splits the row by its most significant digit, then sorts the buckets apart. Both run in parallel
-// unless other rows already keep the team busy.
+// unless other rows already keep the pool busy.
 void SortLongRow(Keys keys, Keys spare, int threads) {
   const size_t piece_size = DivideRoundingUp(std::ssize(keys), threads);
   const double nanoseconds = kKeyNanoseconds * static_cast<double>(keys.size());
@@ -123,7 +123,7 @@ void SortLongRow(Keys keys, Keys spare, int threads) {
 class RadixSort final : public ParallelOperation {
  public:
   RadixSort(const RadixSortStep& step, int threads) : step_(step), threads_(threads) {
-    // A few long rows share the team one after another.
+    // A few long rows share the pool one after another.
     const bool rows_in_turn = step.length >= kLeastSplitLength && step.rows < 2 * threads;
     const double row_nanoseconds = kKeyNanoseconds * static_cast<double>(step.length);
     set_items(step.rows, row_nanoseconds, threads);

@@ -46,7 +46,7 @@ class NvidiaLibraries final : public VendorLibraries {
     cudnn_ = OpenLibrary<Cudnn>("cuDNN", target);
     if (cublas_ == nullptr) target.gemm_types.clear();
     if (cudnn_ == nullptr) target.convolution_types = target.attention_types = {};
-    WarmUp();
+    for (const ElementType type : {ElementType::kBF16, ElementType::kF32}) WarmUp(type);
   }
 
   LibraryPlans Propose(const Step& step, int count) override {
@@ -72,20 +72,21 @@ class NvidiaLibraries final : public VendorLibraries {
     return *std::move(library);
   }
 
-  // Each library spends a tenth of a second loading its heuristics when it is first asked.
-  void WarmUp() {
+  // Each library spends a tenth of a second loading its heuristics when it first meets a type.
+  void WarmUp(ElementType type) {
     constexpr int64_t kSize = 64;
-    const ConvolutionStep step{.type = ElementType::kF16,
+    const ConvolutionStep step{.type = type,
                                .batch = 1,
-                               .input_features = kSize,
-                               .output_features = kSize,
+                               .input_features = 16 * kSize,
+                               .output_features = 16 * kSize,
                                .input_size = {kSize, kSize},
                                .filter_size = {1, 1},
                                .output_size = {kSize, kSize},
                                .strides = {1, 1},
                                .dilations = {1, 1},
                                .padding_low = {0, 0},
-                               .padding_high = {0, 0}};
+                               .padding_high = {0, 0},
+                               .allow_tf32 = true};
     Propose(*AsProduct(step), 1);
     if (cudnn_) cudnn_->Propose(step, 1);
   }

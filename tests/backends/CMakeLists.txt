@@ -1,7 +1,7 @@
 add_subdirectory(bench)
 add_subdirectory(kernels)
 
-td_test(backends_test td_backends td_backend_cpu)
+td_test(backends_test td_backends td_backend_cpu td_compiler_test_support)
 if(TARGET td_backend_rocm)
   add_subdirectory(fake_hip)
   target_link_libraries(backends_test PRIVATE td_fake_hip)

@@ -10,6 +10,7 @@
 #include "tensord/kernel_abi.h"
 #include "tests/backends/device_test.h"
 #include "tests/backends/host_array.h"
+#include "tests/compiler/run.h"
 #include "tests/support/scratch_folder.h"
 
 namespace tensord::backends {
@@ -179,6 +180,17 @@ TEST_P(KernelLibraryTest, RunsTheExample) {
     }
     EXPECT_LT(RelativeError(DecodeValues(ElementType::kF32, Download<uint8_t>(y)), expected), 1e-5);
   }
+}
+
+TEST_P(KernelLibraryTest, TheExampleProgramCallsIt) {
+  Reopen({.kernel_libraries = {path_}});
+  const Literal x = *Literal::FromValues<float>({2, 3, 40}, std::vector<float>(240, 0.375));
+  const Literal gain = *Literal::FromValues<float>({40}, std::vector<float>(40, 5));
+  const std::vector<Literal> y =
+      Must(RunCompiled(device(), ReadTestKernels("rms_norm.hlo"), {x, gain}));
+  const std::span<const float> values = *y.at(0).values<float>();
+  EXPECT_THAT(std::vector(values.begin(), values.end()),
+              testing::AllOf(testing::SizeIs(240), Each(testing::FloatNear(3, 1e-5))));
 }
 
 TEST_P(KernelLibraryTest, RefusesBadLibraries) {

@@ -1,14 +1,14 @@
 // Times library steps on a back end's first device: `backends_bench cpu`, `backends_bench cuda`.
 // On the CPU it times oneDNN on the same work in turn, and prints how many times longer that takes.
 #include <absl/strings/str_format.h>
-#include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
 #include <chrono>
 #include <functional>
 #include <iostream>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <thread>
 
-#include "backends/cpu/onednn_convolution.h"
 #include "backends/registry.h"
 #include "backends/runtime/arithmetic.h"
 #include "backends/runtime/lowering.h"
@@ -35,11 +35,10 @@ std::vector<Step> CpuSteps() {
                                                      {3136, 64, 256},
                                                      {3136, 256, 64},
                                                      {64, 3072, 768},
-                                                     {64, 50257, 768},
+                                                     {64, 16000, 768},
                                                      {16, 1024, 512},
-                                                     {4, 3072, 768},
-                                                     {1, 3072, 768},
-                                                     {1, 50257, 768, {}, false, true}}) {
+                                                     {16, 4096, 1024, {}, false, true},
+                                                     {4, 3072, 768}}) {
     steps.push_back({MakeStep(sizes, kType)});
   }
   for (const ConvolutionCase& sizes :
@@ -116,9 +115,47 @@ double Milliseconds(const std::function<void()>& function) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
+double MedianMilliseconds(const std::function<void()>& function) {
+  // The other side's threads stop spinning meanwhile.
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  std::vector<double> times(15);
+  for (double& time : times) time = Milliseconds(function);
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+// In two dimensions, with the filter reordered in every run, and without the epilogue.
+std::function<void()> OneDnnConvolution(const ConvolutionStep& s, const Bindings& at) {
+  using Format = dnnl::memory::format_tag;
+  const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  const auto array = [&](const Dims& sizes, Format format, const Slice& slice) {
+    return dnnl::memory({sizes, dnnl::memory::data_type::f32, format}, engine, at.At(slice));
+  };
+  const Dims filter_sizes = {s.groups, s.output_features / s.groups, s.input_features / s.groups,
+                             s.filter_size[0], s.filter_size[1]};
+  auto filter = array(filter_sizes, Format::hwigo, s.filter);
+  const auto input =
+      array({s.batch, s.input_features, s.input_size[0], s.input_size[1]}, Format::nhwc, s.input);
+  const auto out =
+      array({s.batch, s.output_features, s.output_size[0], s.output_size[1]}, Format::nhwc, s.out);
+  const dnnl::convolution_forward::primitive_desc chosen(
+      {dnnl::prop_kind::forward_inference,
+       dnnl::algorithm::convolution_direct,
+       input.get_desc(),
+       {filter_sizes, dnnl::memory::data_type::f32, Format::any},
+       out.get_desc(),
+       s.strides,
+       s.padding_low,
+       s.padding_high},
+      engine);
+  dnnl::memory packed(chosen.weights_desc(), engine);
+  return
+      [=, reorder = dnnl::reorder(filter, packed), convolution = dnnl::convolution_forward(chosen),
+       stream = dnnl::stream(engine)]() mutable {
+        reorder.execute(stream, filter, packed);
+        convolution.execute(
+            stream, {{DNNL_ARG_SRC, input}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DST, out}});
+      };
 }
 
 class StepTimer {
@@ -137,17 +174,11 @@ class StepTimer {
     const std::function<void()> peer = is_gpu_ ? nullptr : OneDnnPeer();
     absl::Status status;
     const double first_ms = Milliseconds([&] { status.Update(Run(*loaded->program)); });
-    std::vector<double> times;
-    std::vector<double> ratios;
-    for (int round = 0; round < (is_gpu_ ? 5 : 21); ++round) {
-      times.push_back(Milliseconds([&] { status.Update(Run(*loaded->program)); }) / depth);
-      if (peer) ratios.push_back(Milliseconds(peer) / times.back());
-    }
+    const double ms = MedianMilliseconds([&] { status.Update(Run(*loaded->program)); }) / depth;
     const Work work = DescribeWork(step_);
-    std::cout << absl::StrFormat("%-42s load %6.1f  first %6.1f  run %7.3f ms %8.0f GFLOP/s",
-                                 work.name, load_ms, first_ms, Median(times),
-                                 work.flops / Median(times) / 1e6)
-              << (peer ? absl::StrFormat("  oneDNN %.2fx\n", Median(ratios)) : "\n");
+    std::cout << absl::StrFormat("%-42s load %6.1f  first %6.1f  run %8.4f ms %8.0f GFLOP/s",
+                                 work.name, load_ms, first_ms, ms, work.flops / ms / 1e6)
+              << (peer ? absl::StrFormat("  oneDNN %.2fx\n", MedianMilliseconds(peer) / ms) : "\n");
     return status;
   }
 
@@ -182,15 +213,11 @@ class StepTimer {
 
   // Null if oneDNN has nothing for the step.
   std::function<void()> OneDnnPeer() {
-    const auto* convolution = std::get_if<ConvolutionStep>(&step_.action);
-    const auto operation = convolution != nullptr ? PrepareOneDnnConvolution(
-                                                        *convolution, device_.info().compute_units)
-                                                  : nullptr;
-    Memory* workspace = *RandomBuffer(operation ? operation->workspace_bytes() : 0);
-    Bindings at(nullptr, nullptr, workspace->host_data(), buffers_.arguments.size());
+    Bindings at(nullptr, nullptr, nullptr, buffers_.arguments.size());
     for (const Memory* argument : buffers_.arguments) at.Add(argument->host_data());
     at.Add(buffers_.results[0]->host_data());
-    if (operation) return [=] { operation->Run(at, nullptr, 0).IgnoreError(); };
+    if (const auto* s = std::get_if<ConvolutionStep>(&step_.action))
+      return OneDnnConvolution(*s, at);
     const auto* s = std::get_if<GemmStep>(&step_.action);
     if (s == nullptr) return nullptr;
     return [=] {

@@ -3,6 +3,7 @@
 set(folder ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/test_kernels)
 file(MAKE_DIRECTORY ${folder})
 configure_file(kernels.ptx ${folder}/kernels.ptx COPYONLY)
+configure_file(${PROJECT_SOURCE_DIR}/examples/custom_kernel/rms_norm.hlo ${folder} COPYONLY)
 foreach(name kernels forbidden_call)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/${name}.c)
   add_custom_command(OUTPUT ${folder}/${name}.o DEPENDS ${source}
