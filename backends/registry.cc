@@ -67,7 +67,7 @@ absl::StatusOr<const Backend*> FindBackend(const std::string& name) {
 
 absl::Status CheckPresent(const std::string& name) {
   TD_ASSIGN_OR_RETURN(const Backend* backend, FindBackend(name));
-  const absl::Status status = backend->probe();
+  absl::Status status = backend->probe();
   if (status.ok()) return status;
   return absl::FailedPreconditionError(
       absl::StrCat("the ", name, " back end is not available: ", status.message()));

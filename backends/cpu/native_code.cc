@@ -158,7 +158,7 @@ Target HostInstructionSet() {
 absl::StatusOr<std::unique_ptr<NativeCode>> NativeCode::Link(
     const std::vector<std::string>& objects) {
   auto code = std::make_unique<LinkedObjects>();
-  if (const absl::Status status = code->Add(objects); !status.ok()) return status;
+  if (absl::Status status = code->Add(objects); !status.ok()) return status;
   return code;
 }
 

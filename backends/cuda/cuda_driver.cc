@@ -72,7 +72,7 @@ absl::StatusOr<CudaApi> StartCuda() {
     return absl::FailedPreconditionError(
         absl::StrCat("NVIDIA's driver is not installed (", library.status().message(), ")"));
   }
-  const CudaApi api{*library};
+  CudaApi api{*library};
   if (!api.library.status().ok()) {
     return absl::FailedPreconditionError(absl::StrCat("NVIDIA's driver is older than CUDA 12 (",
                                                       api.library.status().message(), ")"));

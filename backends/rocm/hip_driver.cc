@@ -89,7 +89,7 @@ absl::StatusOr<HipApi> StartHip() {
     return absl::FailedPreconditionError(
         absl::StrCat("HIP is not installed (", library.status().message(), ")"));
   }
-  const HipApi api{*library};
+  HipApi api{*library};
   TD_RETURN_IF_ERROR(api.library.status());
   TD_RETURN_IF_ERROR(TD_HIP(api, hipInit, 0));
   return api;

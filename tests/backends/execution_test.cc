@@ -238,8 +238,8 @@ TEST_P(CpuDeviceTest, SortsRowsByTheirHighHalves) {
                  .steps = {{RadixSortStep{rows, length, Output(0, bytes), Scratch(bytes)}}}}),
           {}, {buffer.get()});
       for (uint64_t* row = keys.data(); row != keys.data() + keys.size(); row += length) {
-        std::stable_sort(row, row + length,
-                         [](uint64_t a, uint64_t b) { return a >> 32 < b >> 32; });
+        std::sort(row, row + length,
+                  [](uint64_t a, uint64_t b) { return (a ^ UINT32_MAX) < (b ^ UINT32_MAX); });
       }
       EXPECT_TRUE(Download<uint64_t>(buffer) == keys) << rows << " x " << length << ", " << mask;
     }
