@@ -213,6 +213,8 @@ class Grouper {
       size_t end = first;
       while (end < sites.size() && sites[end].kernel == sites[first].kernel) {
         if (!FitsAt(op, sites[end])) return false;
+        // A kernel has rows at one depth only.
+        if (IsLoopReduce(op) && sites[end].loops.size() != sites[first].loops.size()) return false;
         evaluations += sites[end++].Evaluations();
       }
       const auto copies = static_cast<int64_t>(end - first);

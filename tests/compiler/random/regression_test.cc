@@ -32,5 +32,15 @@ TEST(Regression, ScatterWhoseWindowsRunAlongTheFirstAxis) {
       scatter_dims_to_operand_dims={1}, index_vector_dim=1, to_apply=add)");
 }
 
+TEST(Regression, RowSumsOfWhichOneIsAlsoUsedEverywhere) {
+  ExpectCompilesCorrectly(R"(
+    x = f32[133,32] parameter(0)  zero = f32[] constant(0)
+    sums = f32[133] reduce(x, zero), dimensions={1}, to_apply=add
+    own = f32[133,32] broadcast(sums), dimensions={0}
+    sliced = f32[1] slice(sums), slice={[0:1]}  first = f32[] reshape(sliced)
+    shared = f32[133,32] broadcast(first), dimensions={}
+    ROOT r = f32[133,32] subtract(own, shared))");
+}
+
 }  // namespace
 }  // namespace tensord
