@@ -142,6 +142,13 @@ llvm::Type* ArrayAccess::TransferType(const Array& array, Expr start, int count)
 }
 
 Value ArrayAccess::LoadSpan(const Array& array, Expr start, int count) {
+  // LLVM would take an odd number of a GPU's widest loads apart into scalars.
+  const int widest = 128 / static_cast<int>(array.element->getScalarSizeInBits());
+  if (on_gpu_ && count > widest && count % widest == 0) {
+    Values parts;
+    for (int i = 0; i < count; i += widest) parts.push_back(LoadSpan(array, start + i, widest));
+    return llvm::concatenateVectors(ir_, parts);
+  }
   Value loaded = ir_.CreateAlignedLoad(TransferType(array, start, count), Address(array, start),
                                        AlignmentOf(array, start));
   return ir_.CreateBitCast(loaded, WithLanes(array.element, count));

@@ -75,6 +75,16 @@ Value Formats::Decode(ElementType type, Value bits) const {
   if (type == ElementType::kF16 && machine_.ConvertsF16()) {
     return ir_.CreateFPExt(ir_.CreateBitCast(bits, TypeLike(bits, ir_.getHalfTy())), f32);
   }
+  const auto* cast = llvm::dyn_cast<llvm::BitCastInst>(bits);
+  if (type == ElementType::kBF16 && cast && cast->getSrcTy()->getScalarType()->isIntegerTy(32)) {
+    // Pairs that were loaded as words need one instruction for each half.
+    Values halves;
+    for (int lane = 0; lane < LanesOf(bits) / 2; ++lane) {
+      Value pair = ir_.Lane(cast->getOperand(0), lane);
+      halves.append({ir_.CreateShl(pair, 16), ir_.CreateAnd(pair, 0xffff0000)});
+    }
+    return ir_.CreateBitCast(ir_.Pack(halves), f32);
+  }
   Value word = ir_.CreateZExt(bits, TypeLike(bits, ir_.getInt32Ty()));
   if (type == ElementType::kBF16) return ir_.CreateBitCast(ir_.CreateShl(word, 16), f32);
 

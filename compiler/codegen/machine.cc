@@ -191,6 +191,13 @@ llvm::Function* GpuMachine::DeclareWithBuffers(llvm::Module& module, const std::
   return function;
 }
 
+void GpuMachine::AtomicAdd(Ir& ir, Value address, Value value) const {
+  const auto operation =
+      value->getType()->isIntegerTy() ? llvm::AtomicRMWInst::Add : llvm::AtomicRMWInst::FAdd;
+  ir.CreateAtomicRMW(operation, address, value, {}, llvm::AtomicOrdering::Monotonic,
+                     DeviceScope(ir));
+}
+
 Value CallPure(Ir& ir, const std::string& symbol, const Values& arguments) {
   const std::vector<llvm::Type*> types(arguments.size(), arguments[0]->getType());
   const llvm::FunctionCallee callee =

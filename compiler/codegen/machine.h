@@ -70,6 +70,8 @@ class GpuMachine : public Machine {
   virtual void Barrier(Ir& ir) const = 0;
   // Of atomic operations that the whole device sees.
   virtual llvm::SyncScope::ID DeviceScope(Ir& ir) const = 0;
+  // Of 32 or 64 bits; or of an aligned vector of floats, where the schedule asks for that.
+  virtual void AtomicAdd(Ir& ir, Value address, Value value) const;
 
  protected:
   using Machine::Machine;

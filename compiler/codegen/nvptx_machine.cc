@@ -104,6 +104,20 @@ class NvptxMachine final : public GpuMachine {
 
   llvm::SyncScope::ID DeviceScope(Ir& /*ir*/) const override { return llvm::SyncScope::System; }
 
+  void AtomicAdd(Ir& ir, Value address, Value value) const override {
+    const int lanes = LanesOf(value);
+    if (lanes == 1) return GpuMachine::AtomicAdd(ir, address, value);
+    Values arguments = {address};
+    std::vector<llvm::Type*> types(1 + lanes, ir.getFloatTy());
+    types[0] = address->getType();
+    for (int lane = 0; lane < lanes; ++lane) arguments.push_back(ir.Lane(value, lane));
+    const char* text = lanes == 4 ? "red.global.add.v4.f32 [$0], {$1, $2, $3, $4};"
+                                  : "red.global.add.v2.f32 [$0], {$1, $2};";
+    ir.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(ir.getVoidTy(), types, false), text,
+                                       lanes == 4 ? "l,f,f,f,f" : "l,f,f", true),
+                  arguments);
+  }
+
  private:
   absl::StatusOr<std::string> FindMathLibrary() const override {
     if (!target().device_library_path.empty()) return target().device_library_path;

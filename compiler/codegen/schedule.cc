@@ -27,12 +27,25 @@ int FloorPowerOfTwo(int64_t n) {
 
 int CeilPowerOfTwo(int64_t n) { return FloorPowerOfTwo(2 * n - 1); }
 
+// From sm_90 on, one atomic instruction adds four floats.
+bool AddsAlignedVectors(const hlo::Instruction& scatter, const Target& target) {
+  const Dims& dims = ResultDims(scatter);
+  const Dims& updates = IterationDims(scatter);
+  const auto& spec = scatter.get<hlo::Indexing>();
+  return target.kind == TargetKind::kCuda && target.architecture >= "sm_90" &&
+         SimpleCombiner(*scatter.called[0]) == hlo::Opcode::kAdd &&
+         scatter.type() == ElementType::kF32 && !dims.empty() && dims.back() % 4 == 0 &&
+         updates.back() == dims.back() && Contains(spec.window_dims, std::ssize(updates) - 1) &&
+         !Contains(Join(spec.collapsed_dims, spec.operand_batching_dims), std::ssize(dims) - 1);
+}
+
 // The lanes of a scatter must stay within one window.
 bool MustBeScalar(const KernelAnalysis& kernel, const Target& target) {
   if (kernel.dims.empty()) return kernel.row_rank < 0;
   if (kernel.hero->opcode != hlo::Opcode::kScatter) return false;
   const auto& spec = kernel.hero->get<hlo::Indexing>();
-  const bool atomic = target.is_gpu() && !spec.unique_indices;
+  const bool atomic =
+      target.is_gpu() && !spec.unique_indices && !AddsAlignedVectors(*kernel.hero, target);
   return atomic || !Contains(spec.window_dims, RealAxes(IterationDims(*kernel.hero)).back());
 }
 
@@ -92,8 +105,11 @@ void ShareRows(const KernelAnalysis& kernel, const Target& target, Schedule& sch
   const int64_t vectors =
       kernel.longest_row / std::gcd<int64_t>(kernel.longest_row, schedule.lanes);
   const int64_t to_fill = CeilDivide(int64_t{kGpuThreadsPerUnit} * target.compute_units, rows);
-  const int wanted = CeilPowerOfTwo(std::max<int64_t>(
-      {CeilDivide(vectors, kGpuVectorsPerThread), to_fill, target.warp_size / 4}));
+  // A row that is passed over again should fit in registers. Otherwise fewer threads shuffle less.
+  const int per_thread = kGpuVectorsPerThread * (kernel.row_passes > 1 ? 1 : 8);
+  const int64_t coalesced = std::min<int64_t>(vectors / 2, target.warp_size);
+  const int wanted =
+      CeilPowerOfTwo(std::max<int64_t>({CeilDivide(vectors, per_thread), to_fill, coalesced}));
   schedule.row_threads = std::min({wanted, CeilPowerOfTwo(vectors), kGpuMaxRowThreads});
   // Rows that span warps meet at barriers, so each has a block to itself.
   schedule.block_threads = schedule.row_threads;

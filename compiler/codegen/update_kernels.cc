@@ -74,10 +74,9 @@ class ScatterEmitter {
     const auto relaxed = llvm::AtomicOrdering::Monotonic;
     const llvm::SyncScope::ID scope = function_.gpu()->DeviceScope(ir_);
     if (SimpleCombiner(*scatter_.called[0]) == hlo::Opcode::kAdd && bytes >= 4) {
-      ir_.CreateAtomicRMW(IsFloat(TypeOf(0)) ? llvm::AtomicRMWInst::FAdd : llvm::AtomicRMWInst::Add,
-                          values_.arrays().Address(array, position), update, llvm::Align(bytes),
-                          relaxed, scope);
-      return;
+      const int lanes = position.facts().lanes;
+      Value first = values_.arrays().Address(array, position - nest_.pool().Lane(lanes));
+      return function_.gpu()->AtomicAdd(ir_, first, ir_.Spread(update, lanes));
     }
     // Compare and swap the word that holds the element.
     const int per_word = std::max(4 / bytes, 1);

@@ -90,6 +90,7 @@ class Analyzer {
     if (KindOfReduce(reduce) == ReduceKind::kRow) {
       kernel_.row_rank = static_cast<int>(site.loops.size());
       kernel_.longest_row = std::max(kernel_.longest_row, Product(ReducedDims(reduce)));
+      ++kernel_.row_passes;
     } else if (KindOfReduce(reduce) == ReduceKind::kColumn) {
       kernel_.column_reduces.push_back(&reduce);
     }
@@ -216,8 +217,10 @@ class Analyzer {
     if (row_rank >= 0) {
       const int64_t row = Product(loops_ | std::views::drop(row_rank));
       kernel_.longest_row = std::max(kernel_.longest_row, row);
+      if (row > 1) ++kernel_.row_passes;
       return;
     }
+    if (kernel_.hero->opcode == Opcode::kScatter) return;  // Its lanes must stay in one window.
     for (int level = 0; level < rank && axis_of[level] != axis_of.back(); ++level) {
       if (IsTransposedAlong(level)) kernel_.transposed_axis = static_cast<int>(axis_of[level]);
       if (IsReusedAlong(level)) kernel_.reuse_axis = static_cast<int>(axis_of[level]);

@@ -28,6 +28,7 @@ struct KernelAnalysis {
   // How many of them count rows, in a kernel that reduces along rows; else -1.
   int row_rank = -1;
   int64_t longest_row = 0;
+  int row_passes = 0;  // Loops over a row.
 
   // A loop other than the last along which a large input is contiguous; else -1.
   int transposed_axis = -1;

@@ -1,0 +1,1 @@
+td_test(compiler_test td_compiler_test_support td_passes td_index)

@@ -1,0 +1,107 @@
+// Each kind of kernel, at sizes that reach its tails, tiles and stages.
+#include <absl/strings/substitute.h>
+
+#include "tests/compiler/pipeline/helpers.h"
+
+namespace tensord {
+namespace {
+
+class Kernels : public OnEachDevice {
+ protected:
+  int64_t Launches(const std::string& program) const {
+    return PlanOf(program, {}, *device().target()).statistics.kernel_launches;
+  }
+};
+
+TEST_P(Kernels, SoftmaxIsOneKernel) {
+  for (const int width : {9, 64, 777, 4100}) {
+    const std::string program = Entry(absl::Substitute(R"(
+      x = f32[5,$0] parameter(0)  low = f32[] constant(-inf)  zero = f32[] constant(0)
+      m = f32[5] reduce(x, low), dimensions={1}, to_apply=max
+      mb = f32[5,$0] broadcast(m), dimensions={0}
+      d = f32[5,$0] subtract(x, mb)  e = f32[5,$0] exponential(d)
+      s = f32[5] reduce(e, zero), dimensions={1}, to_apply=sum
+      sb = f32[5,$0] broadcast(s), dimensions={0}  y = f32[5,$0] divide(e, sb)
+      ROOT r = (f32[5,$0], f32[5], f32[5,$0]) tuple(y, s, d))",
+                                                       width));
+    ExpectRight(program);
+    EXPECT_EQ(Launches(program), 1);
+  }
+}
+
+TEST_P(Kernels, LongReductionsApplyTheirInitialValueOnce) {
+  for (const auto& [from, to, axes] : {std::tuple("100003", "", "0"),
+                                       {"1031,70", "70", "0"},
+                                       {"3001,3", "3", "0"},
+                                       {"41,7,53", "7", "0,2"},
+                                       {"2,50021", "2", "1"}}) {
+    ExpectRight(Entry(absl::Substitute(R"(
+      x = f32[$0] parameter(0)  a = f32[$0] abs(x)  init = f32[] constant(1000)
+      ROOT r = f32[$1] reduce(a, init), dimensions={$2}, to_apply=sum)",
+                                       from, to, axes)));
+  }
+}
+
+TEST_P(Kernels, GeneratesMatrixProducts) {
+  for (const auto& [m, n, k] : {std::tuple(37, 45, 29), {1, 70, 300}, {66, 1, 41}, {13, 16, 700}}) {
+    for (const char* layout : {"{1,0}", "{0,1}"}) {
+      ExpectRight(Entry(absl::Substitute(R"(
+        a = f32[$0,$2] parameter(0)  b = f32[$2,$1]$3 parameter(1)
+        d = f32[$0,$1] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+        ROOT r = f32[$0,$1] negate(d))",
+                                         m, n, k, layout)),
+                  Tolerance::kSum, {.backend_options = {{"vendor_libraries", "false"}}});
+    }
+  }
+}
+
+TEST_P(Kernels, SortsRowsOfAnyLength) {
+  for (const auto& [rows, length] : {std::pair(70, 5), {3, 1000}, {2, 4096}, {2, 17001}}) {
+    ExpectRight(Entry(absl::Substitute(R"(
+      x = s8[$0,$1] parameter(0)  i = s32[$0,$1] iota(), iota_dimension=1
+      ROOT r = (s8[$0,$1], s32[$0,$1]) sort(x, i), dimensions={1}, is_stable=true, to_apply=less)",
+                                       rows, length),
+                      R"(less { a = s8[] parameter(0)  b = s8[] parameter(1)
+                                c = s32[] parameter(2)  d = s32[] parameter(3)
+                                ROOT r = pred[] compare(a, b), direction=LT })"),
+                Tolerance::kExact);
+  }
+}
+
+TEST_P(Kernels, ScattersRepeatedAndWildIndices) {
+  for (const char* type : {"f32", "s8", "s16", "s64"}) {
+    ExpectRight(Entry(absl::Substitute(R"(
+      x = $0[7,45] parameter(0)  i = s32[300,1] parameter(1)  u = $0[300,45] parameter(2)
+      ROOT r = $0[7,45] scatter(x, i, u), update_window_dims={1}, inserted_window_dims={0},
+        scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=plus)",
+                                       type),
+                      absl::Substitute("plus { a = $0[] parameter(0)  b = $0[] parameter(1)"
+                                       "  ROOT r = $0[] add(a, b) }",
+                                       type)));
+  }
+}
+
+TEST_P(Kernels, NestsPadsAndConcatenations) {
+  ExpectRight(Entry(R"(
+    a = f32[5,37] parameter(0)  b = f32[5,16] parameter(1)  v = f32[] parameter(2)
+    p = f32[5,76] pad(a, v), padding=0_0x-2_5_1
+    c = f32[5,108] concatenate(b, p, b), dimensions={1}
+    f = f32[5,108] reverse(c), dimensions={1}
+    ROOT r = f32[8,112] pad(f, v), padding=1_2x3_1)"),
+              Tolerance::kExact);
+}
+
+TEST_P(Kernels, ExpAndTanhHoldOverTheirWholeRange) {
+  ExpectRight(Entry(R"(
+    i = f32[22001] iota(), iota_dimension=0  middle = f32[] constant(11000)  step = f32[] constant(0.01)
+    mb = f32[22001] broadcast(middle), dimensions={}  sb = f32[22001] broadcast(step), dimensions={}
+    d = f32[22001] subtract(i, mb)  x = f32[22001] multiply(d, sb)
+    e = f32[22001] exponential(x)  t = f32[22001] tanh(x)
+    ROOT r = (f32[22001], f32[22001]) tuple(e, t))"),
+              Tolerance::kClose);
+}
+
+TD_ON_EACH_DEVICE(Kernels);
+
+}  // namespace
+}  // namespace tensord

@@ -1,0 +1,75 @@
+#include <absl/strings/substitute.h>
+
+#include "tests/compiler/pipeline/helpers.h"
+
+namespace tensord {
+namespace {
+
+// A loop over (i, x, y) whose body defines nx and ny. It counts from 0 in steps of 2.
+std::string LoopProgram(const std::string& body, const std::string& limit = "5",
+                        const std::string& counter = "s32") {
+  return Entry(absl::Substitute(R"(
+    a = f32[40,64] parameter(0)  b = f32[40,64] parameter(1)  zero = $0[] constant(0)
+    t = ($0[], f32[40,64], f32[40,64]) tuple(zero, a, b)
+    ROOT w = ($0[], f32[40,64], f32[40,64]) while(t), condition=more, body=step)",
+                                counter),
+               absl::Substitute(R"(
+    more {
+      s = ($0[], f32[40,64], f32[40,64]) parameter(0)  i = $0[] get-tuple-element(s), index=0
+      n = $0[] constant($1)  ROOT r = pred[] compare(i, n), direction=LT
+    }
+    step {
+      s = ($0[], f32[40,64], f32[40,64]) parameter(0)  i = $0[] get-tuple-element(s), index=0
+      x = f32[40,64] get-tuple-element(s), index=1  y = f32[40,64] get-tuple-element(s), index=2
+      two = $0[] constant(2)  ni = $0[] add(i, two)
+      $2
+      ROOT r = ($0[], f32[40,64], f32[40,64]) tuple(ni, nx, ny)
+    })",
+                                counter, limit, body));
+}
+
+constexpr char kSwap[] = "nx = f32[40,64] copy(y)  ny = f32[40,64] copy(x)";
+constexpr char kMirror[] =
+    "f = f32[40,64] reverse(x), dimensions={0}  nx = f32[40,64] add(f, y)  ny = f32[40,64] copy(y)";
+constexpr char kUpdateRow[] = R"(
+  z = s32[] constant(0)  row = f32[1,64] dynamic-slice(x, i, z), dynamic_slice_sizes={1,64}
+  u = f32[1,64] negate(row)  nx = f32[40,64] dynamic-update-slice(x, u, ni, z)
+  ny = f32[40,64] copy(y))";
+constexpr char kInvariant[] =
+    "e = f32[40,64] exponential(y)  nx = f32[40,64] add(x, e)  ny = f32[40,64] copy(y)";
+
+WhileStep OnlyLoop(const std::string& program) {
+  return StepsOf<WhileStep>(PlanOf(program).steps).at(0);
+}
+
+TEST(LoopPlans, CountsTripsUnlessTheCounterCouldWrap) {
+  EXPECT_EQ(OnlyLoop(LoopProgram(kInvariant, "5")).trip_count, 3);
+  EXPECT_EQ(OnlyLoop(LoopProgram(kInvariant, "-5")).trip_count, 0);
+  EXPECT_EQ(OnlyLoop(LoopProgram(kInvariant, "126", "s8")).trip_count, 63);
+  EXPECT_EQ(OnlyLoop(LoopProgram(kInvariant, "127", "s8")).trip_count, std::nullopt);
+}
+
+TEST(LoopPlans, BodiesCopyNothing) {
+  for (const char* body : {kMirror, kUpdateRow, kInvariant}) {
+    EXPECT_THAT(StepsOf<CopyStep>(OnlyLoop(LoopProgram(body, "12")).body), testing::IsEmpty())
+        << body;
+  }
+}
+
+TEST(LoopPlans, InvariantWorkRunsOnce) {
+  EXPECT_EQ(PlanOf(LoopProgram(kInvariant, "20")).statistics.flops, 40 * 64 * (1 + 10) + 10);
+}
+
+class Loops : public OnEachDevice {};
+
+TEST_P(Loops, GiveTheInterpretersResults) {
+  for (const char* body : {kSwap, kMirror, kUpdateRow, kInvariant}) {
+    for (const char* limit : {"0", "8", "9"}) ExpectRight(LoopProgram(body, limit));
+    ExpectRight(LoopProgram(body), Tolerance::kSum, {.donated_parameters = {0, 1}});
+  }
+}
+
+TD_ON_EACH_DEVICE(Loops);
+
+}  // namespace
+}  // namespace tensord
