@@ -11,12 +11,12 @@
 namespace tensord::compiler {
 namespace {
 
-constexpr int kCacheLineBytes = 64;
 constexpr int kGpuAccessBytes = 16;
 constexpr int kGpuBlockThreads = 256;
 constexpr int kGpuMaxRowThreads = 1024;
 constexpr int kGpuVectorsPerThread = 4;
 constexpr int kGpuThreadsPerUnit = 512;  // Fewer leave a multiprocessor waiting for memory.
+constexpr int64_t kCpuTransposedTiles = 128;
 constexpr double kCpuTaskNanoseconds = 10'000;
 constexpr int64_t kCpuTileBytes = int64_t{128} << 10;  // Of the rows that pass one panel.
 
@@ -72,11 +72,11 @@ void TileForCpu(const KernelAnalysis& kernel, const Target& target, Schedule& sc
     schedule.chunk = kCpuTileBytes / (ReductionLength(kernel) * bytes * schedule.tile);
     schedule.chunk = std::clamp<int64_t>(schedule.chunk, 4, 64);
   } else if (kernel.transposed_axis >= 0 && kernel.column_reduces.empty()) {
-    const int tile = kernel.body_size > 8 ? register_lanes : kCacheLineBytes / bytes;
+    // Square tiles, along few enough rows of the input for the prefetchers to follow.
     schedule.lanes = std::min(register_lanes, 8);
     schedule.tile_axis = kernel.transposed_axis;
-    schedule.tile = std::min(tile, FloorPowerOfTwo(kernel.dims[kernel.transposed_axis]));
-    schedule.chunk = kCacheLineBytes / schedule.lanes;
+    schedule.tile = std::min(schedule.lanes, FloorPowerOfTwo(kernel.dims[kernel.transposed_axis]));
+    schedule.chunk = kCpuTransposedTiles;
   } else if (last <= register_lanes / 2 && kernel.dims.size() > 1 &&
              !UpdatesInPlace(*kernel.hero)) {
     schedule.tile_axis = static_cast<int>(kernel.dims.size()) - 2;

@@ -67,12 +67,11 @@ void KernelFunction::ForEachTile(const Dims& dims, const Schedule& schedule, Til
 void KernelFunction::CpuTiles(const Dims& dims, const Dims& blocks, const Schedule& schedule,
                               TileBody body) {
   const int64_t last = std::ssize(dims) - 1;
-  const bool along_tiles = schedule.jammed || (schedule.tile_axis >= 0 && blocks[last] == 1);
-  const int64_t inner = along_tiles ? schedule.tile_axis : last;
+  const int64_t inner = schedule.tile_axis >= 0 ? schedule.tile_axis : last;
   const int64_t chunks = CeilDivide(blocks[inner], schedule.chunk);
   const int64_t chunk = CeilDivide(blocks[inner], chunks);
   Dims tiled = {inner};
-  if (schedule.tile_axis >= 0) tiled.push_back(along_tiles ? last : schedule.tile_axis);
+  if (schedule.tile_axis >= 0) tiled.push_back(last);
   const Dims order = Join(Complement(tiled, last + 1), tiled);
   Dims counts = blocks;
   counts[inner] = CeilDivide(blocks[inner], chunk);

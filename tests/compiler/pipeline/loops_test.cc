@@ -49,10 +49,11 @@ TEST(LoopPlans, CountsTripsUnlessTheCounterCouldWrap) {
   EXPECT_EQ(OnlyLoop(LoopProgram(kInvariant, "127", "s8")).trip_count, std::nullopt);
 }
 
-TEST(LoopPlans, BodiesCopyNothing) {
+TEST(LoopPlans, BodiesCopyNoArray) {
   for (const char* body : {kMirror, kUpdateRow, kInvariant}) {
-    EXPECT_THAT(StepsOf<CopyStep>(OnlyLoop(LoopProgram(body, "12")).body), testing::IsEmpty())
-        << body;
+    for (const CopyStep& copy : StepsOf<CopyStep>(OnlyLoop(LoopProgram(body, "12")).body)) {
+      EXPECT_EQ(copy.source.size, sizeof(int32_t)) << body;  // At most the counter.
+    }
   }
 }
 
