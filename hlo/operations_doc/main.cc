@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "core/status_macros.h"
+#include "hlo/composites.h"
 #include "hlo/opcode.h"
 #include "hlo/shape_inference.h"
-#include "hlo/text/composites.h"
 #include "hlo/text/fields.h"
 
 namespace tensord::hlo {

@@ -7,7 +7,7 @@
 #include <map>
 #include <numeric>
 
-#include "hlo/composed_ops.h"
+#include "hlo/composites.h"
 #include "hlo/errors.h"
 
 namespace tensord::hlo::stablehlo {
@@ -66,7 +66,11 @@ Ops CompareRule(Source& op) {
 
 Ops ComposedRule(Source& op) {
   const std::string_view name = op.operation.name.name;
-  return {MakeComposed(op.b(), name.substr(0, name.rfind('_')), op.operands)};
+  const absl::StatusOr<Op> result =
+      BuildComposite(*FindComposite(name.substr(0, name.rfind('_'))), {.operands = op.operands},
+                     op.b().module(), op.b().computation());
+  op.reading().Update(result.status());
+  return result.ok() ? Ops{*result} : Ops();
 }
 
 Ops ConcatenateRule(Source& op) {

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "core/status_macros.h"
+#include "hlo/composites.h"
 #include "hlo/errors.h"
 #include "hlo/shape_inference.h"
-#include "hlo/text/composites.h"
 #include "hlo/text/header.h"
 #include "hlo/text/values.h"
 

@@ -1,4 +1,4 @@
-#include "hlo/text/composites.h"
+#include "hlo/composites.h"
 
 #include <algorithm>
 #include <iterator>

@@ -1,4 +1,5 @@
-// Ops of HLO text that are not in the opcode table, because a few that are can say the same.
+// Ops of HLO and StableHLO that are not in the opcode table, because a few that are can say the
+// same.
 #pragma once
 
 #include <absl/status/statusor.h>
