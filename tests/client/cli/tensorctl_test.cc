@@ -1,17 +1,15 @@
 // Runs tensorctl as a user does, against a daemon of its own.
-#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <spawn.h>
-#include <sys/wait.h>
 
 #include <csignal>
-#include <cstring>
 #include <nlohmann/json.hpp>
-#include <thread>
 
 #include "core/npy.h"
+#include "tests/server/harness/child_process.h"
+#include "tests/server/harness/programs.h"
 #include "tests/support/scratch_folder.h"
+#include "tests/support/status_matchers.h"
 
 namespace tensord {
 namespace {
@@ -28,13 +26,6 @@ ENTRY main {
   c = f32[2] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}
   t = f32[3,2]{0,1} transpose(a), dimensions={1,0}
   ROOT both = (f32[2], f32[3,2]{0,1}) tuple(c, t)
-})";
-
-constexpr char kEndlessLoop[] = R"(HloModule endless
-same { ROOT x = pred[] parameter(0) }
-ENTRY main {
-  yes = pred[] constant(true)
-  ROOT loop = pred[] while(yes), condition=same, body=same
 })";
 
 template <typename T>
@@ -58,50 +49,28 @@ class TensorctlTest : public testing::Test {
  protected:
   void SetUp() override {
     folder_.Write("product.hlo", kProduct);
-    folder_.Write("endless.hlo", kEndlessLoop);
+    folder_.Write("endless.hlo", harness::kEndlessLoop);
+    folder_.Write("zero.npy", Npy<int32_t>({1}, {0}));
     folder_.Write("a.npy", Npy<float>({2, 3}, {1, 2, 3, 4, 5, 6}));
     folder_.Write("b é.npy", Npy<float>({3}, {1, 10, 100}));
-    setenv("TENSORD_ADDRESS", ("unix:" + folder_.PathOf("socket")).c_str(), 1);
-    daemon_ = Start("tensord", {"--listen", getenv("TENSORD_ADDRESS"), "--backends", "cpu,null",
-                                "--cache-dir", "cache"});
-    while (!std::filesystem::exists(folder_.PathOf("socket"))) {
-      ASSERT_EQ(waitpid(daemon_, nullptr, WNOHANG), 0) << folder_.Read("tensord.error");
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    }
+    ASSERT_OK_AND_ASSIGN(daemon_,
+                         harness::DaemonProcess::Start(
+                             {"--backends", "cpu,null", "--cache-dir", folder_.PathOf("cache")}));
+    setenv("TENSORD_ADDRESS", daemon_->address().c_str(), 1);
   }
 
-  void TearDown() override {
-    if (waitpid(daemon_, nullptr, WNOHANG) != 0) return;
-    kill(daemon_, SIGKILL);
-    waitpid(daemon_, nullptr, 0);
+  // In the test's folder.
+  harness::ChildProcess Start(Words words) {
+    words.insert(words.begin(), {"sh", "-c", R"(cd "$0" && exec "$@" 2>errors)", folder_.path(),
+                                 BuiltProgram("tensorctl")});
+    return harness::ChildProcess(std::move(words));
   }
 
-  // In the test's folder, writing to NAME.out and NAME.error there.
-  pid_t Start(const std::string& name, Words words) {
-    words.insert(words.begin(), BuiltProgram(name));
-    std::vector<char*> arguments;
-    for (std::string& word : words) arguments.push_back(word.data());
-    arguments.push_back(nullptr);
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_addchdir_np(&files, folder_.path().c_str());
-    constexpr int kReplace = O_WRONLY | O_CREAT | O_TRUNC;
-    posix_spawn_file_actions_addopen(&files, 1, (name + ".out").c_str(), kReplace, 0600);
-    posix_spawn_file_actions_addopen(&files, 2, (name + ".error").c_str(), kReplace, 0600);
-    pid_t pid = 0;
-    if (posix_spawn(&pid, arguments[0], &files, nullptr, arguments.data(), environ) != 0) abort();
-    posix_spawn_file_actions_destroy(&files);
-    return pid;
+  Outcome Tensorctl(Words words) {
+    harness::ChildProcess process = Start(std::move(words));
+    std::string out = process.ReadRest();
+    return {process.Finish(), std::move(out), folder_.Read("errors")};
   }
-
-  Outcome Finish(pid_t pid) {
-    int status = 0;
-    waitpid(pid, &status, 0);
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
-            folder_.Read("tensorctl.out"), folder_.Read("tensorctl.error")};
-  }
-
-  Outcome Tensorctl(Words words) { return Finish(Start("tensorctl", std::move(words))); }
 
   nlohmann::json Json(Words words) {
     words.emplace_back("--json");
@@ -123,7 +92,7 @@ class TensorctlTest : public testing::Test {
   }
 
   ScratchFolder folder_;
-  pid_t daemon_ = 0;
+  std::unique_ptr<harness::DaemonProcess> daemon_;
 };
 
 TEST_F(TensorctlTest, ListsDevices) {
@@ -222,20 +191,20 @@ TEST_F(TensorctlTest, WrongUsageExitsWithTwo) {
 }
 
 TEST_F(TensorctlTest, ATimeoutStopsAnEndlessLoop) {
-  EXPECT_THAT(Tensorctl({"run", "endless.hlo", "--output-dir", "out", "--timeout", "300ms"}),
+  EXPECT_THAT(Tensorctl({"run", "endless.hlo", "--input", "zero.npy", "--output-dir", "out",
+                         "--timeout", "300ms"}),
               Exits(1, "DEADLINE_EXCEEDED"));
   EXPECT_THAT(Tensorctl(OnProduct("run")), Exits(0, ""));
 }
 
 TEST_F(TensorctlTest, CtrlCStopsAnEndlessLoop) {
-  const pid_t run = Start("tensorctl", {"run", "endless.hlo", "--output-dir", "out"});
+  harness::ChildProcess run =
+      Start({"run", "endless.hlo", "--input", "zero.npy", "--output-dir", "out"});
   // The plan's arrival in the cache shows that tensorctl is up and waiting.
-  while (!std::filesystem::exists(folder_.PathOf("cache")) || folder_.List("cache").empty()) {
-    ASSERT_EQ(waitpid(run, nullptr, WNOHANG), 0) << folder_.Read("tensorctl.error");
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-  kill(run, SIGINT);
-  EXPECT_THAT(Finish(run), Exits(1, "CANCELLED"));
+  ASSERT_TRUE(
+      harness::Eventually([&] { return std::filesystem::exists(folder_.PathOf("cache")); }));
+  EXPECT_EQ(run.Finish(SIGINT), 1);
+  EXPECT_THAT(folder_.Read("errors"), HasSubstr("CANCELLED"));
   EXPECT_THAT(folder_.List("out"), testing::IsEmpty());
 }
 
