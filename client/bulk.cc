@@ -33,10 +33,10 @@ wire::Mapping RequestSharedMemory(const SessionLink& link, const ClientOptions& 
   return wire::Mapping::Of(wire::ReceiveDescriptor(socket->get()).get()).value_or(wire::Mapping());
 }
 
-SharedSlot SlotOf(std::span<std::byte> segment, Direction direction, int stripe) {
-  const int64_t size = std::ssize(segment) / (2 * kMaxStripes);
-  if (stripe >= kMaxStripes || size < wire::kChunkBytes) return {};
-  const int64_t offset = (static_cast<int>(direction) * kMaxStripes + stripe) * size;
+SharedSlot SlotOf(std::span<std::byte> segment, Direction direction, int stripe, int stripes) {
+  const int64_t chunks = std::ssize(segment) / wire::kChunkBytes / (2 * stripes);
+  const int64_t size = chunks * wire::kChunkBytes;
+  const int64_t offset = (static_cast<int>(direction) * stripes + stripe) * size;
   return {segment.subspan(offset, size), offset};
 }
 
@@ -60,7 +60,7 @@ absl::Status Bulk::StartStripes(Direction direction) {
   if (closed_) return link_->health();
   for (int& started = started_[static_cast<int>(direction)]; started < wanted; ++started) {
     const StripeSetup setup{direction, stripe_count_,
-                            SlotOf(shared_memory_.bytes(), direction, started)};
+                            SlotOf(shared_memory_.bytes(), direction, started, stripe_count_)};
     const absl::Status status = threads_.Start(
         [self = shared_from_this(), &queue, setup] { RunStripe(*self->link_, queue, setup); });
     if (!status.ok()) return started > 0 ? absl::OkStatus() : status;

@@ -197,7 +197,7 @@ absl::Status Connection::UploadInBulk(HostArray array, v1::Request& request,
 absl::StatusOr<std::shared_ptr<Pending>> Connection::Download(uint64_t handle,
                                                               const std::optional<Layout>& layout,
                                                               std::span<std::byte> out) {
-  const auto pending = std::make_shared<Pending>(link_);
+  auto pending = std::make_shared<Pending>(link_);
   auto loan = std::make_shared<Loan>();
   loan->destination = out;
   loan->on_return = [link = link_, pending](uint64_t id, const absl::Status& outcome) {

@@ -170,6 +170,7 @@ class GrpcTransport final : public wire::Transport {
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, half_stall_ms);
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, half_stall_ms);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    arguments.SetInt(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, wire::kMaxSocketReadBytes);
     arguments.SetMaxReceiveMessageSize(-1);
     return std::make_unique<GrpcChannel>(
         grpc::CreateCustomChannel(address.ToUri(), grpc::InsecureChannelCredentials(), arguments));

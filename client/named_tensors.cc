@@ -2,6 +2,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "client/cluster.h"
@@ -91,7 +92,7 @@ absl::StatusOr<std::vector<PublishedTensor>> ListTensors(const Cluster& cluster,
       listed.push_back({entry.name(), entry.key(), std::move(shape), device->name});
     }
   }
-  std::ranges::stable_sort(listed, {}, &PublishedTensor::name);
+  std::ranges::sort(listed, {}, [](const auto& entry) { return std::tie(entry.name, entry.key); });
   return listed;
 }
 

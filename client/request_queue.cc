@@ -2,23 +2,26 @@
 
 #include <utility>
 
+#include "proto/convert.h"
 #include "proto/framing.h"
-#include "proto/protocol.h"
 
 namespace tensord::client {
 
 void RequestQueue::Add(const v1::Request& request) {
   AddReleases();
+  Append(request);
+}
+
+void RequestQueue::Append(const v1::Request& request) {
   wire::AppendElement(v1::SessionRequest::kRequestsFieldNumber, request, open_);
-  ++open_requests_;
+  open_requests_weight_ += wire::WeightOf(request);
 }
 
 void RequestQueue::Release(uint64_t handle) { releases_.mutable_release()->add_handles(handle); }
 
 void RequestQueue::AddReleases() {
   if (releases_.release().handles().empty()) return;
-  wire::AppendElement(v1::SessionRequest::kRequestsFieldNumber, releases_, open_);
-  ++open_requests_;
+  Append(releases_);
   releases_.mutable_release()->clear_handles();
 }
 
@@ -29,7 +32,7 @@ int64_t RequestQueue::open_bytes() const {
 const RequestQueue::Batch* RequestQueue::Cut() {
   AddReleases();
   if (open_.empty()) return nullptr;
-  const int64_t weight = wire::BatchWeight(std::ssize(open_), std::exchange(open_requests_, 0));
+  const int64_t weight = std::ssize(open_) + std::exchange(open_requests_weight_, 0);
   unacknowledged_weight_ += weight;
   return &unacknowledged_.emplace_back(
       Batch{++last_sequence_, std::make_shared<std::string>(std::exchange(open_, {})), weight});
@@ -44,8 +47,7 @@ void RequestQueue::Acknowledge(const v1::SessionReply& report) {
 }
 
 int64_t RequestQueue::weight() const {
-  return wire::BatchWeight(std::ssize(open_), open_requests_) + unacknowledged_weight_ +
-         daemon_weight_;
+  return std::ssize(open_) + open_requests_weight_ + unacknowledged_weight_ + daemon_weight_;
 }
 
 }  // namespace tensord::client

@@ -35,10 +35,11 @@ class RequestQueue {
   int64_t weight() const;
 
  private:
+  void Append(const v1::Request& request);
   void AddReleases();
 
   std::string open_;
-  int64_t open_requests_ = 0;
+  int64_t open_requests_weight_ = 0;
   v1::Request releases_;
   uint64_t last_sequence_ = 0;
   std::deque<Batch> unacknowledged_;

@@ -65,8 +65,9 @@ class Stripe {
   bool HasChunk(size_t index) {
     if (index < backlog_.size()) return true;
     std::optional<Chunk> chunk = queue_.Take();
-    if (chunk) backlog_.push_back(*std::move(chunk));
-    return chunk.has_value();
+    if (!chunk) return false;
+    backlog_.push_back(*std::move(chunk));
+    return true;
   }
 
   // Describes the chunk that comes after `used` bytes of this call, and adds it to them.
@@ -183,7 +184,7 @@ class Stripe {
       return absl::DataLossError("it sent a range of the wrong size");
     }
     if (const auto loan = transfer.Borrow()) {
-      wire::CopyPieces(data, loan->destination.data() + asked.offset());
+      wire::CopyPieces(data, loan->destination, asked.offset());
     }
     transfer.Arrived(asked.size());
     return {};

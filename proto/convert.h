@@ -25,4 +25,11 @@ CompileStatistics FromProto(const v1::CompileStatistics& statistics);
 // Never OK.
 absl::Status FromProto(const v1::Error& error);
 
+// What a request counts against the session's window besides its bytes: about the memory that the
+// daemon needs to queue it.
+inline int64_t WeightOf(const v1::Request& request) {
+  const v1::ExecuteRequest& execute = request.execute();
+  return 1024 + int64_t{128} * (execute.arguments_size() + execute.results_size());
+}
+
 }  // namespace tensord::wire

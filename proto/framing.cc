@@ -7,7 +7,10 @@
 #include <google/protobuf/message.h>
 
 #include <algorithm>
-#include <cstring>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "core/status_macros.h"
 
@@ -21,6 +24,7 @@ using google::protobuf::io::CodedInputStream;
 using google::protobuf::io::CodedOutputStream;
 
 constexpr int kDataField = 15;
+constexpr size_t kLargerThanCachesBytes = size_t{16} << 20;
 // A tuple nests two messages for each of its levels, which passes protobuf's default of 100.
 constexpr int kMaxMessageDepth = 2048;
 
@@ -122,6 +126,24 @@ absl::Status ParsePieces(const Pieces& pieces, Message& message) {
       absl::StrCat("the message is not a valid ", message.GetTypeName()));
 }
 
+// memcpy does this only for single copies that are larger than a chunk.
+void CopyPastCaches(Bytes bytes, std::byte* out) {
+  size_t done = 0;
+#ifdef __SSE2__
+  constexpr size_t kLine = 64;
+  done = std::min(bytes.size(), -reinterpret_cast<uintptr_t>(out) % kLine);
+  std::ranges::copy(bytes.first(done), out);
+  for (const std::byte* in = bytes.data(); done + kLine <= bytes.size(); done += kLine) {
+    const auto* from = reinterpret_cast<const __m128i*>(in + done);
+    auto* to = reinterpret_cast<__m128i*>(out + done);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) _mm_stream_si128(to + i, _mm_loadu_si128(from + i));
+  }
+  _mm_sfence();
+#endif
+  std::ranges::copy(bytes.subspan(done), out + done);
+}
+
 // Counts up to the first malformed field.
 int64_t StringBytes(CodedInputStream& input, const Descriptor& type) {
   int64_t total = 0;
@@ -149,9 +171,14 @@ int64_t TotalSize(const Pieces& pieces) {
   return size;
 }
 
-void CopyPieces(const Pieces& pieces, std::byte* out) {
+void CopyPieces(const Pieces& pieces, std::span<std::byte> tensor, int64_t offset) {
+  std::byte* out = tensor.data() + offset;
   for (const Bytes piece : pieces) {
-    if (!piece.empty()) std::memcpy(out, piece.data(), piece.size());
+    if (tensor.size() >= kLargerThanCachesBytes) {
+      CopyPastCaches(piece, out);
+    } else {
+      std::ranges::copy(piece, out);
+    }
     out += piece.size();
   }
 }

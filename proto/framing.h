@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,8 +21,9 @@ namespace tensord::wire {
 using Pieces = std::vector<Bytes>;
 
 int64_t TotalSize(const Pieces& pieces);
-// `out` must have room for them all.
-void CopyPieces(const Pieces& pieces, std::byte* out);
+// Copies them to `offset` of a tensor's memory, which must have room. One that is too large to stay
+// in the processor's caches is written past them, which is faster.
+void CopyPieces(const Pieces& pieces, std::span<std::byte> tensor, int64_t offset);
 
 Outgoing Serialize(const google::protobuf::Message& message);
 // As if `data` were the message's field of that name.

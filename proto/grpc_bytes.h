@@ -13,6 +13,10 @@
 
 namespace tensord::wire {
 
+// For GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE: received bytes are then still in the cache when they are
+// copied out.
+inline constexpr int kMaxSocketReadBytes = 256 << 10;
+
 inline grpc::ByteBuffer ToByteBuffer(Outgoing message) {
   using Owner = std::shared_ptr<const void>;
   grpc::Slice slices[2];

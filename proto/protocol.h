@@ -26,9 +26,6 @@ inline constexpr uint64_t kFirstDaemonHandle = uint64_t{1} << 62;
 inline constexpr int64_t kChunkBytes = int64_t{1} << 20;
 inline constexpr int64_t kMaxRangeBytes = int64_t{16} << 20;
 
-// What a batch counts against the session's window.
-inline int64_t BatchWeight(int64_t bytes, int64_t requests) { return bytes + 1024 * requests; }
-
 // "0.1.0".
 std::string_view ReleaseVersion();
 

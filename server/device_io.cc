@@ -16,13 +16,13 @@ constexpr int64_t kWorthATransferBytes = int64_t{64} << 10;
 absl::Status WritePieces(const wire::Pieces& pieces, backends::Device& device, Memory& memory,
                          int64_t offset) {
   if (memory.host_data() != nullptr) {
-    wire::CopyPieces(pieces, memory.host_data() + offset);
+    wire::CopyPieces(pieces, std::span(memory.host_data(), memory.size()), offset);
     return {};
   }
   const int64_t size = wire::TotalSize(pieces);
   if (pieces.size() > 1 && size / std::ssize(pieces) < kWorthATransferBytes) {
     const auto gathered = std::make_unique_for_overwrite<std::byte[]>(size);
-    wire::CopyPieces(pieces, gathered.get());
+    wire::CopyPieces(pieces, std::span(gathered.get(), size), 0);
     return device.Write(wire::Bytes(gathered.get(), size), memory, offset);
   }
   for (const wire::Bytes piece : pieces) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/status_macros.h"
+#include "proto/convert.h"
 #include "server/calls.h"
 #include "server/log.h"
 
@@ -50,11 +51,12 @@ absl::Status HandleRequests(Session& session, v1::SessionRequest& batch,
 absl::Status HandleBatch(SessionRecord& record, v1::SessionRequest& batch, int64_t bytes) {
   record.mailbox->Acknowledge(batch.acknowledged());
   if (batch.requests().empty() && batch.sequence() == 0) return {};
-  TD_ASSIGN_OR_RETURN(
-      std::shared_ptr<ReplySink> sink,
-      record.mailbox->Admit(batch.sequence(), wire::BatchWeight(bytes, batch.requests_size())));
+  int64_t weight = bytes;
+  for (const v1::Request& request : batch.requests()) weight += wire::WeightOf(request);
+  TD_ASSIGN_OR_RETURN(std::shared_ptr<ReplySink> sink,
+                      record.mailbox->Admit(batch.sequence(), weight));
   if (sink == nullptr) return {};
-  const absl::Status status = HandleRequests(*record.session, batch, sink);
+  absl::Status status = HandleRequests(*record.session, batch, sink);
   sink.reset();
   record.session->Kick();
   record.mailbox->Flush();

@@ -28,7 +28,7 @@ struct WeightsFile {
 
 absl::StatusOr<fs::path> ResolveInside(const std::string& folder, const std::string& file) {
   const fs::path relative(file);
-  const absl::Status outside =
+  absl::Status outside =
       absl::PermissionDeniedError("the name must be relative, and stay inside --weights-dir");
   if (relative.is_absolute() || std::ranges::count(relative, fs::path("..")) > 0 ||
       file.find('\0') != std::string::npos) {
@@ -36,7 +36,7 @@ absl::StatusOr<fs::path> ResolveInside(const std::string& folder, const std::str
   }
   std::error_code error;
   const fs::path root = fs::canonical(folder, error);
-  const fs::path resolved = error ? fs::path() : fs::canonical(root / relative, error);
+  fs::path resolved = error ? fs::path() : fs::canonical(root / relative, error);
   if (error) return absl::NotFoundError(error.message());
   if (std::ranges::mismatch(root, resolved).in1 != root.end()) return outside;
   return resolved;

@@ -95,6 +95,7 @@ class ByteService final : public grpc::Service {
 void Configure(grpc::ServerBuilder& builder, const ServiceOptions& options) {
   constexpr int64_t kLargestInt = std::numeric_limits<int>::max();
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, wire::kMaxSocketReadBytes);
   builder.SetMaxReceiveMessageSize(static_cast<int>(
       std::min(std::min(options.limits.max_program_bytes, kLargestInt) + 2 * kMaxStructureBytes,
                kLargestInt)));

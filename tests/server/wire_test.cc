@@ -33,7 +33,7 @@ TEST(Framing, DataGoesAroundProtobufWhereverThePiecesEnd) {
     v1::TransferToServerRequest rest;
     ASSERT_OK_AND_ASSIGN(const Pieces pieces, ParseAroundData(InPieces(sent, random), rest));
     std::string found(TotalSize(pieces), '\0');
-    CopyPieces(pieces, reinterpret_cast<std::byte*>(found.data()));
+    CopyPieces(pieces, std::as_writable_bytes(std::span(found)), 0);
     EXPECT_EQ(found, data);
     EXPECT_EQ(rest.range().transfer(), 300);
     EXPECT_EQ(rest.data(), "");
