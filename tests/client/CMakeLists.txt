@@ -5,3 +5,7 @@ target_link_libraries(guest_client PRIVATE tensord::client)
 
 td_test(client_test td_harness td_client td_daemon)
 add_dependencies(client_test guest_client)
+if(TARGET td_fake_hip)
+  add_dependencies(client_test td_fake_hip)
+  target_compile_definitions(client_test PRIVATE FAKE_HIP_LIBRARY="$<TARGET_FILE:td_fake_hip>")
+endif()

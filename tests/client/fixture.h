@@ -4,6 +4,7 @@
 #include <tensord/tensord.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <ostream>
 #include <string>
@@ -33,6 +34,18 @@ auto Must(R result) {
   if (!result.ok()) throw std::runtime_error(result.status().ToString());
   return *std::move(result);
 }
+
+// Sets a variable for as long as it lives.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const std::string& value) : name_(name) {
+    setenv(name, value.c_str(), 1);
+  }
+  ~ScopedVariable() { unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
 
 // The first two run the real program. The last runs its service in this process.
 enum class Link : uint8_t { kTcp, kUnix, kInMemory };

@@ -2,7 +2,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <list>
@@ -43,18 +42,6 @@ int64_t WorkingThreads(pid_t pid) {
   }
   return count;
 }
-
-// Sets a variable for as long as it lives.
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const std::string& value) : name_(name) {
-    setenv(name, value.c_str(), 1);
-  }
-  ~ScopedVariable() { unsetenv(name_); }
-
- private:
-  const char* name_;
-};
 
 TEST(Connect, ARefusalNamesTheAddressAndHowToStartADaemon) {
   const ScratchFolder folder;

@@ -133,20 +133,16 @@ TEST_P(ResumeTest, ASessionLastsAsLongAsItsLastHandle) {
 }
 
 TEST_P(ResumeTest, ACallbackMayDropTheLastHandle) {
-  Start({"--max-sessions", "2"});
   const int64_t before = MemoryUsed();
   {
-    const Tensor x = Must(Connect().Upload(Pattern(Bytes(8 * kMiB))));
+    const Tensor x = Must(ConnectBreakably().Upload(Pattern(Bytes(kMiB))));
+    ASSERT_OK(x.Wait());
+    SetReachable(false);  // So that the callback runs only after this scope has ended.
     x.Ready().OnDone([x](const Status&) {});
   }
+  EXPECT_GT(MemoryUsed(), before);
+  SetReachable(true);
   EXPECT_TRUE(Eventually([&] { return MemoryUsed() == before; }));
-  EXPECT_TRUE(Eventually([&] {
-    try {
-      return Connect().Synchronize().ok();
-    } catch (const std::runtime_error&) {
-      return false;  // The first session still counts against the limit.
-    }
-  }));
 }
 
 }  // namespace
