@@ -1,4 +1,5 @@
 // Shape rules of the ops that combine or order many elements.
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -83,7 +84,8 @@ Inferred TopKShape(const Instruction& op) {
 
 Inferred BatchNormShape(const Instruction& op) {
   const Shape& x = op.operand(0)->shape;
-  const int64_t feature_index = op.get<BatchNormSpec>().feature_index;
+  const auto [epsilon, feature_index] = op.get<BatchNormSpec>();
+  TD_REQUIRE(!std::isnan(epsilon), "epsilon: expected a number, got NaN");
   TD_RETURN_IF_ERROR(CheckAxis("feature_index", feature_index, x.rank()));
   const Shape features(x.element_type(), {x.dim(feature_index)});
   for (size_t i = 1; i < op.operands.size(); ++i) {

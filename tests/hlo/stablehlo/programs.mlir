@@ -140,3 +140,11 @@ func.func @main(%x: tensor<f32>) -> tensor<f32> {
   %0 = func.call @main(%x) : (tensor<f32>) -> tensor<f32>
   return %0 : tensor<f32>
 }
+
+// ==== invalid_epsilon
+func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+  %0 = "stablehlo.batch_norm_inference"(%x, %x, %x, %x, %x) {
+    epsilon = 0xFFF98909 : f32, feature_index = 0 : i64
+  } : (tensor<2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+  return %0 : tensor<2xf32>
+}

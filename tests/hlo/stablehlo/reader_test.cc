@@ -99,6 +99,10 @@ TEST(StableHlo, RefusesByName) {
   }
 }
 
+TEST(StableHlo, RefusesAnEpsilonThatIsNotANumber) {
+  EXPECT_THAT(ErrorOf(Artifact("invalid_epsilon")), HasSubstr("epsilon: expected a number"));
+}
+
 TEST(StableHlo, NamesBothVersionsAndHowToExport) {
   const auto written_by = [](const char* producer) {
     return ErrorOf(absl::StrReplaceAll(Artifact("relayout"), {{"StableHLO_v1.25.0", producer}}));
