@@ -5,6 +5,7 @@
 #include "compiler/expanders/apply.h"
 #include "compiler/expanders/arrays.h"
 #include "compiler/expanders/expanders.h"
+#include "compiler/index/op_facts.h"
 
 namespace tensord::compiler {
 namespace expanders {
@@ -101,7 +102,13 @@ Op ExpandScan(Builder& b, Op op) {
 
   Exprs arrays(operands.begin(), middle);
   for (Expr& array : arrays) array = oriented(Reshape(array, {-1, dims[scan->axis], inner}));
-  arrays = Scanner(op->called[0], Exprs(middle, operands.end())).Scan(arrays);
+  Exprs identities(middle, operands.end());
+  const Op init = op->operands.back();
+  identities.back() = {&b, IdentityFor(b, *op->called[0], init)};
+  arrays = Scanner(op->called[0], identities).Scan(arrays);
+  if (identities.back().op != init) {
+    arrays = Apply(*op->called[0], {Broadcast(operands.back(), arrays[0].dims(), {}), arrays[0]});
+  }
   for (Expr& array : arrays) array = Reshape(oriented(array), dims);
   return ShapedLike(op, arrays);
 }

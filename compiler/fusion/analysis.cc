@@ -149,6 +149,7 @@ class Analyzer {
       reads += site.Evaluations();
       // Earlier loops over the same row are done before the row is written.
       if (kernel_.row_rank >= 0) site.reduce = nullptr;
+      in_step &= kernel_.row_rank < 0 || !site.conditional;
       in_step &= site.reduce == nullptr && Dims(site.loops.begin(), site.loops.end()) == loops_ &&
                  site.Covers(pool_, parameter);
     }

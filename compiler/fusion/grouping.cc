@@ -193,6 +193,7 @@ class Grouper {
       return false;
     }
     const Site& site = sites[0];
+    if (site.reduce != nullptr && site.conditional) return false;
     if (site.reduce == nullptr && site.loops.size() < kernel.loops().size()) {
       if (!CanHaveRows(kernel, site)) return false;
       kernel.row_rank = static_cast<int>(site.loops.size());

@@ -89,6 +89,7 @@ class OperandWalker {
     Site site = site_;
     if (guarded.never || !guarded.bounds.empty()) {
       ++site.guards;
+      site.conditional = true;
       site.share *= std::min(1.0, static_cast<double>(ElementCount(*op_.operand(operand))) /
                                       static_cast<double>(ElementCount(op_)));
     }
@@ -175,10 +176,12 @@ bool AddSite(std::vector<Site>& sites, Site site) {
       continue;
     }
     const bool revisited = known->revisited || site.revisited || known->reduce != site.reduce;
+    const bool conditional = known->conditional || site.conditional;
     if (site.guards < known->guards || (site.guards == 0 && site.reduce == nullptr)) {
       *known = std::move(site);
     }
     known->revisited = revisited;
+    known->conditional = conditional;
     return false;
   }
   sites.push_back(std::move(site));

@@ -21,6 +21,8 @@ struct Site {
   // How many pads and the like are around it, and the share of iterations that they let through.
   int guards = 0;
   double share = 1;
+  // Some path to it passes a guard, so the emitter may come to it late or never.
+  bool conditional = false;
 
   // The outermost reduction whose loop it is in, and the depth at which that loop starts.
   const hlo::Instruction* reduce = nullptr;

@@ -172,7 +172,7 @@ Expr ExprPool::Sum(Terms terms, int64_t constant) {
 Expr ExprPool::NewAtom(Atom atom) {
   if (atom.facts.min == atom.facts.max) return Constant(atom.facts.min);
   atom.id = static_cast<int>(tables_->atoms.size());
-  tables_->atoms.push_back(atom);
+  tables_->atoms.push_back(std::move(atom));
   return Intern({{&tables_->atoms.back(), 1}}, 0);
 }
 
@@ -208,7 +208,11 @@ Expr ExprPool::Divide(Atom::Kind kind, Expr dividend, int64_t divisor) {
     atom.facts.max = divisor - 1;
     atom.quotient = dividend / divisor;
   }
-  const Expr result = NewAtom(atom);
+  for (int lane = 0; lane < atom.facts.lanes && dividend.InLane(lane); ++lane) {
+    const int64_t value = *dividend.InLane(lane);
+    atom.by_lane.push_back(kind == Atom::Kind::kQuotient ? value / divisor : value % divisor);
+  }
+  const Expr result = NewAtom(std::move(atom));
   tables_->divisions.emplace(key, result);
   return result;
 }
@@ -226,14 +230,9 @@ int64_t Expr::CoefficientOf(Expr variable) const {
 std::optional<int64_t> Expr::InLane(int64_t lane) const {
   int64_t sum = constant();
   for (const auto& [atom, coefficient] : terms()) {
-    if (atom->kind == Atom::Kind::kVariable) return std::nullopt;
-    int64_t value = lane;
-    if (atom->dividend) {
-      const std::optional<int64_t> dividend = atom->dividend.InLane(lane);
-      if (!dividend) return std::nullopt;
-      value = atom->kind == Atom::Kind::kQuotient ? *dividend / atom->divisor
-                                                  : *dividend % atom->divisor;
-    }
+    const bool is_lane = atom->kind == Atom::Kind::kLane;
+    if (!is_lane && lane >= std::ssize(atom->by_lane)) return std::nullopt;
+    const int64_t value = is_lane ? lane : atom->by_lane[lane];
     sum = WrappingAdd(sum, WrappingMultiply(value, coefficient));
   }
   return sum;

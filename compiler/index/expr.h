@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 namespace tensord::compiler {
 
@@ -89,6 +90,8 @@ struct Atom {
   Expr dividend;  // Never negative.
   int64_t divisor = 1;
   Expr quotient;  // Of a remainder: dividend / divisor.
+  // Its value in each lane, if it is a quotient or remainder that depends on nothing else.
+  std::vector<int64_t> by_lane;
 };
 
 class ExprPool {

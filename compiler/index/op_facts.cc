@@ -101,6 +101,12 @@ std::optional<Opcode> SimpleCombiner(const hlo::Computation& computation) {
   return root.opcode;
 }
 
+hlo::Op IdentityFor(hlo::Builder& b, const hlo::Computation& combiner, hlo::Op init) {
+  const std::optional<Opcode> opcode = SimpleCombiner(combiner);
+  if (opcode == Opcode::kAdd || opcode == Opcode::kXor) return b.Splat(init->type(), -0.0);
+  return opcode == Opcode::kMultiply ? b.Splat(init->type(), 1) : init;
+}
+
 bool Overwrites(const hlo::Computation& computation) {
   return computation.parameters.size() == 2 && computation.root == computation.parameters[1];
 }

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "hlo/module.h"
+#include "hlo/builder.h"
 
 namespace tensord::compiler {
 
@@ -37,6 +37,9 @@ bool IsContraction(const hlo::Instruction& reduce);
 
 // The opcode, if all that the computation does is apply it to its two parameters.
 std::optional<hlo::Opcode> SimpleCombiner(const hlo::Computation& computation);
+// A value that a reduction may combine in any number of times. Like XLA, this takes the initial
+// value of an unknown computation to be such.
+hlo::Op IdentityFor(hlo::Builder& b, const hlo::Computation& combiner, hlo::Op init);
 // True if it just gives its second parameter, as a scatter that assigns does.
 bool Overwrites(const hlo::Computation& computation);
 

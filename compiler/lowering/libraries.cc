@@ -27,20 +27,36 @@ bool Lists(const std::vector<ElementType>& types, ElementType type) {
   return std::ranges::find(types, type) != types.end();
 }
 
+// A value that a library reads, in the memory of `base`: itself, or the array that it is a view of.
+struct Input {
+  Op value;
+  Op base;
+};
+
 // Copies all that `root` is computed from, back to `inputs`, into a library-call. Uses of
 // `replaced` become uses of `replacement`.
-Op OutlineCall(Builder& outer, int64_t id, Op root, const std::vector<Op>& inputs,
+Op OutlineCall(Builder& outer, int64_t id, Op root, const std::vector<Input>& inputs,
                Op replaced = nullptr, Op replacement = nullptr) {
   Builder inner(outer.module(), "library");
   absl::flat_hash_map<Op, Op> copies;
+  absl::flat_hash_map<Op, Op> parameters;
   std::vector<Op> arguments;
+  // Each input has its own views, since one's base may lie among another's.
+  const auto copy_views = [&](auto& self, Op op, Op base) -> Op {
+    if (op != base) {
+      return inner.MakeWithShape(op->opcode, op->shape, {self(self, op->operand(0), base)},
+                                 op->attributes);
+    }
+    Op& parameter = parameters[base];
+    if (parameter == nullptr) parameter = inner.Parameter(arguments.emplace_back(base)->shape);
+    return parameter;
+  };
+  for (const auto& [value, base] : inputs) {
+    if (value != nullptr) copies[value] = copy_views(copy_views, value, base);
+  }
   const auto copy = [&](auto& self, Op op) -> Op {
     if (op == replaced) op = replacement;
     if (const auto found = copies.find(op); found != copies.end()) return found->second;
-    if (std::ranges::find(inputs, op) != inputs.end()) {
-      arguments.push_back(op);
-      return copies[op] = inner.Parameter(op->shape);
-    }
     std::vector<Op> operands;
     for (Op operand : op->operands) operands.push_back(self(self, operand));
     return copies[op] =
@@ -81,9 +97,11 @@ class LibraryChooser {
     const auto exclusive = [this](Op x, int most) { return IsUsedAtMost(x, most); };
     if (!is_attention) return CallProduct(b, id, op, *MatchProduct(op, exclusive));
     const Attention match = *MatchAttention(op, exclusive);
-    return OutlineCall(b, id, op,
-                       {AttentionView(match.query)->base, AttentionView(match.key)->base,
-                        AttentionView(match.value)->base});
+    std::vector<Input> inputs;
+    for (const auto* operand : {&match.query, &match.key, &match.value}) {
+      inputs.push_back({operand->value, AttentionView(*operand)->base});
+    }
+    return OutlineCall(b, id, op, inputs);
   }
 
  private:
@@ -107,6 +125,9 @@ class LibraryChooser {
     }
     for (const auto* operand : {&match->query, &match->key, &match->value}) {
       if (operand->value->type() != root->type() || !AttentionView(*operand)) return std::nullopt;
+      for (const auto* other : {&match->query, &match->key}) {
+        if (other->value == operand->value && other->axes != operand->axes) return std::nullopt;
+      }
     }
     return match;
   }
@@ -187,7 +208,7 @@ class LibraryChooser {
   // The pieces of a product in the library's form.
   struct Canonical {
     Op product;
-    std::vector<Op> inputs;
+    std::vector<Input> inputs;
   };
 
   Canonical Gemm(Builder& b, Op dot, ElementType type) const {
@@ -205,7 +226,7 @@ class LibraryChooser {
         Sequence(rank), Sequence(rank), {rank + 1}, {rank}, dot->get<hlo::DotSpec>().precision};
     const Shape shape(OutputType(dot, type), Join(batch, Dims{left.FreeSize(), right.FreeSize()}));
     return {b.MakeWithShape(Opcode::kDot, shape, {lhs, rhs}, spec),
-            {MatrixView(lhs).base, MatrixView(rhs).base}};
+            {{lhs, MatrixView(lhs).base}, {rhs, MatrixView(rhs).base}}};
   }
 
   Canonical Convolution(Builder& b, Op op, ElementType type) const {
@@ -234,7 +255,7 @@ class LibraryChooser {
     spec.kernel_spatial = Sequence(rank, first);
     spec.kernel_input_feature = first + rank;
     spec.kernel_output_feature = target_.is_gpu() ? 0 : rank + 1;
-    return {b.Make(Opcode::kConvolution, {x, filter}, spec), {x, filter}};
+    return {b.Make(Opcode::kConvolution, {x, filter}, spec), {{x, x}, {filter, filter}}};
   }
 
   Op CallProduct(Builder& b, int32_t id, Op root, const FusedProduct& match) const {
@@ -244,7 +265,7 @@ class LibraryChooser {
         *InputType(old, is_dot ? target_.gemm_types : target_.convolution_types);
     Canonical call = is_dot ? Gemm(b, old, type) : Convolution(b, old, type);
     if (root != old) {
-      call.inputs.insert(call.inputs.end(), {match.bias, match.addend});
+      for (Op input : {match.bias, match.addend}) call.inputs.push_back({input, input});
       return OutlineCall(b, id, root, call.inputs, old, b.Reshape(call.product, old->dims()));
     }
     Op result = OutlineCall(b, id, call.product, call.inputs);

@@ -16,8 +16,8 @@ using hlo::Opcode;
 // One task should take milliseconds at most.
 constexpr int64_t kMaxRowLength = int64_t{1} << 20;
 constexpr int64_t kMaxColumnLength = int64_t{1} << 15;
-// A CPU's prefetchers follow about this many rows at once.
-constexpr int64_t kCpuStreams = 16;
+// Rows that are a power of two apart share a cache set, which has eight ways.
+constexpr int64_t kCpuStreams = 8;
 constexpr int64_t kShortAxis = 32;
 
 struct Reduction {
@@ -45,13 +45,10 @@ Reduction ReductionOf(Op reduce) {
   return reduction;
 }
 
-// Values that may be combined in any number of times. XLA takes unknown initial values to be such.
 std::vector<Op> Identities(Builder& b, const Reduction& reduction) {
-  const std::optional<Opcode> opcode = SimpleCombiner(*reduction.combiner);
-  const ElementType type = reduction.inits[0]->type();
-  if (opcode == Opcode::kAdd || opcode == Opcode::kXor) return {b.Splat(type, -0.0)};
-  if (opcode == Opcode::kMultiply) return {b.Splat(type, 1)};
-  return reduction.inits;
+  std::vector<Op> values;
+  for (Op init : reduction.inits) values.push_back(IdentityFor(b, *reduction.combiner, init));
+  return values;
 }
 
 // A size near `wanted` that divides `size` if there is one.
@@ -86,13 +83,21 @@ class ReductionShaper {
     Op merged = WithLongMinorAxis(b, reduce);
     if (merged != nullptr) reduce = merged;
     const int64_t length = StageLength(*reduce);
-    return length < Product(ReducedDims(*reduce)) ? InStages(b, ReductionOf(reduce), length)
-                                                  : merged;
+    if (length >= Product(ReducedDims(*reduce))) return merged;
+    return InStages(b, ReductionOf(reduce), length, StreamsRows(*reduce));
   }
 
   Op ShapeNew(Builder& b, Op reduce) {
     Op shaped = b.status().ok() ? Shape(b, reduce) : nullptr;
     return shaped != nullptr ? shaped : reduce;
+  }
+
+  // True if a CPU sums the long rows of a large stored array.
+  bool StreamsRows(const hlo::Instruction& reduce) {
+    const Dims& dims = reduce.operand(0)->dims();
+    const Dims row(dims.begin() + std::ranges::max(reduce.dimensions()) + 1, dims.end());
+    return !target_.is_gpu() && Product(row) > kShortAxis && Product(dims) >= 65536 &&
+           2 * largest_source_[reduce.operand(0)] >= Product(dims);
   }
 
   // The most elements that the first stage should reduce to one.
@@ -109,15 +114,11 @@ class ReductionShaper {
       const int64_t stages = CeilDivide(units * 2048, results) * (IsContraction(reduce) ? 1 : 2);
       return at_most(std::clamp<int64_t>(length / stages, 16, kMaxColumnLength));
     }
-    const Dims& dims = reduce.operand(0)->dims();
-    const int64_t row =
-        Product(Dims(dims.begin() + std::ranges::max(reduce.dimensions()) + 1, dims.end()));
-    const bool streams = 2 * largest_source_[reduce.operand(0)] >= results * length;
-    if (streams && row > kShortAxis && results * length >= 65536) return at_most(kCpuStreams);
+    if (StreamsRows(reduce)) return at_most(kCpuStreams);
     return at_most(results <= 256 * units ? 1024 : kMaxColumnLength);
   }
 
-  Op InStages(Builder& b, Reduction first, int64_t length) {
+  Op InStages(Builder& b, Reduction first, int64_t length, bool interleaved) {
     // The partial sums of narrow floats keep their precision.
     const ElementType type = first.inits[0]->type();
     const std::optional<Opcode> opcode = SimpleCombiner(*first.combiner);
@@ -141,13 +142,14 @@ class ReductionShaper {
     hlo::Padding padding = {Dims(rank), Dims(rank), Dims(rank)};
     padding.high[axis] = RoundUp(first.dims()[axis], part) - first.dims()[axis];
     Dims dims = first.dims();
+    // Rows that a CPU reads side by side are best far apart: each is then one long stream.
     dims[axis] = CeilDivide(dims[axis], part);
-    dims.insert(dims.begin() + axis + 1, part);
+    dims.insert(dims.begin() + axis + (interleaved ? 0 : 1), part);
     for (size_t i = 0; i < first.inputs.size(); ++i) {
       first.inputs[i] = b.Reshape(b.Pad(first.inputs[i], first.inits[i], padding), dims);
     }
     first.axes.erase(first.axes.begin(), first.axes.begin() + static_cast<int64_t>(split));
-    for (int64_t& each : first.axes) ++each;
+    for (int64_t& each : first.axes) each += interleaved && each == axis ? 0 : 1;
     second.axes.resize(split + 1);
 
     Op partial = first.Build(b);
@@ -190,6 +192,7 @@ class ReductionShaper {
       return nullptr;
     }
     const ElementType type = reduce->type();
+    if (IsFloat(type) && ByteWidth(type) < 4) return nullptr;  // Stages would round their sums.
     Builder combiner(b.module(), "side_by_side");
     std::vector<Op> values;
     for (int64_t i = 0; i < 2 * width; ++i) values.push_back(combiner.Parameter({type, {}}));

@@ -151,7 +151,7 @@ Op LowerReduceWindow(Builder& b, Op op) {
       continue;
     }
     hlo::Window window = op->get<hlo::Window>();
-    Op padded = PadForWindow(b, operands[i], init, window);
+    Op padded = PadForWindow(b, operands[i], IdentityFor(b, *op->called[0], init), window);
     operands[i] = b.Make(Opcode::kWindows, {padded}, window);
     // Lanes run along the results, unless the window is the longer on the minor axis.
     if (rank > 0 && dims.back() >= window.dims.back().size) {

@@ -101,6 +101,42 @@ TEST_P(Kernels, ExpAndTanhHoldOverTheirWholeRange) {
               Tolerance::kClose);
 }
 
+TEST_P(Kernels, AGuardedRowReductionSeesTheRowBeforeItIsOverwritten) {
+  ExpectRight(Entry(R"(
+    x = f32[4,133] parameter(0)  w = f32[4,128] parameter(1)  z = f32[] constant(0)
+    s = f32[4] reduce(x, z), dimensions={1}, to_apply=sum
+    b = f32[4,5] broadcast(s), dimensions={0}  c = f32[4,133] concatenate(w, b), dimensions={1}
+    ROOT y = f32[4,133] add(x, c))"),
+              Tolerance::kSum, {.donated_parameters = {0}});
+}
+
+TEST_P(Kernels, NoOutputDependsOnAReductionThatAGuardRulesOut) {
+  ExpectRight(Entry(R"(
+    x = f32[4,16] parameter(0)  w = f32[4,8] parameter(1)  z = f32[] constant(0)
+    e = f32[4,16] exponential(x)  s = f32[4] reduce(e, z), dimensions={1}, to_apply=sum
+    b = f32[4,5] broadcast(s), dimensions={0}  c = f32[4,13] concatenate(w, b), dimensions={1}
+    n = f32[4,13] negate(c)  y = f32[4,8] slice(n), slice={[0:4], [0:8]}
+    ROOT t = (f32[4,8], f32[4,16]) tuple(y, e))"));
+}
+
+TEST_P(Kernels, PaddingAddsNothingToAWindow) {
+  for (const char* window : {"size=3 pad=1_1", "size=100 pad=99_0"}) {
+    ExpectRight(Entry(absl::Substitute(R"(
+      x = f32[100] parameter(0)  five = f32[] constant(5)
+      ROOT r = f32[100] reduce-window(x, five), window={$0}, to_apply=sum)",
+                                       window)));
+  }
+}
+
+TEST_P(Kernels, LongChainsOfShufflesCompile) {
+  std::string body = "x0 = f32[2,3] parameter(0)";
+  for (int i = 0; i < 40; ++i) {
+    body += absl::Substitute(
+        " t$0 = f32[3,2] transpose(x$0), dimensions={1,0}  x$1 = f32[2,3] reshape(t$0)", i, i + 1);
+  }
+  ExpectRight(Entry(body + " ROOT r = f32[2,3] negate(x40)"), Tolerance::kExact);
+}
+
 TD_ON_EACH_DEVICE(Kernels);
 
 }  // namespace

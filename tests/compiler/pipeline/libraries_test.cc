@@ -119,6 +119,13 @@ TEST_P(Libraries, PatternsAndNearMissesGiveTheInterpretersResults) {
   ExpectRight(Edited(kConvolutionRelu, {{"constant(0)", "constant(1)"}}));
 }
 
+TEST_P(Libraries, OneOperandMayBeAViewOfTheOther) {
+  ExpectRight(Entry(R"(
+    a = f32[64,64] parameter(0)
+    t = f32[64,64] reverse(a), dimensions={1}  u = f32[64,64] reverse(t), dimensions={1}
+    ROOT d = f32[64,64] dot(u, t), lhs_contracting_dims={1}, rhs_contracting_dims={0})"));
+}
+
 TD_ON_EACH_DEVICE(Libraries);
 
 }  // namespace
