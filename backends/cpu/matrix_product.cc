@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "backends/cpu/compute_pool.h"
+#include "backends/cpu/onednn_product.h"
 #include "backends/cpu/vector_kernels.h"
 #include "backends/runtime/arithmetic.h"
 
@@ -13,6 +14,8 @@ namespace {
 
 constexpr int64_t kMostTileRows = 240;  // The block then fills half of a 512 KiB cache.
 constexpr int64_t kMostTileColumns = 1024;
+constexpr int64_t kLeastOneDnnRows = 128;
+constexpr int64_t kLeastOneDnnSize = 512;
 
 // A batch of products [m, k] by [k, n], cut into tiles of the output that threads take in turn.
 class TiledProduct : public ParallelOperation {
@@ -40,6 +43,9 @@ class TiledProduct : public ParallelOperation {
   virtual MatrixView Right(const Bindings& bindings, int64_t batch) const = 0;
   virtual Epilogue Output(const Bindings& bindings, int64_t batch) const = 0;
 
+  // Computes the tile in some better way, if there is one.
+  virtual bool Delegate(const Bindings& /*bindings*/, const Tile& /*tile*/) const { return false; }
+
   const VectorKernels& kernels() const { return kernels_; }
 
  private:
@@ -53,6 +59,7 @@ class TiledProduct : public ParallelOperation {
   }
 
   void RunTile(const Bindings& bindings, const Tile& tile) const {
+    if (Delegate(bindings, tile)) return;
     alignas(64) std::array<float, kMostTileRows * kBlockStride> block;
     const MatrixView right = Right(bindings, tile.batch);
     Epilogue epilogue = EpilogueFrom(Output(bindings, tile.batch), tile.row, tile.column);
@@ -128,6 +135,24 @@ class CpuGemm final : public TiledProduct {
                   float* block) const override {
     kernels().gather(View(bindings, step_.a, tile.batch).From(tile.row, first), tile.rows, depth,
                      block, kBlockStride);
+  }
+
+  // oneDNN repays its set-up on large tiles. It would overwrite an addend that is the output.
+  bool Delegate(const Bindings& bindings, const Tile& tile) const override {
+    if (step_.addend || tile.rows < kLeastOneDnnRows ||
+        std::min(tile.columns, step_.k) < kLeastOneDnnSize) {
+      return false;
+    }
+    const Epilogue epilogue = EpilogueFrom(Output(bindings, tile.batch), tile.row, tile.column);
+    if (!MultiplyWithOneDnn(View(bindings, step_.a, tile.batch).From(tile.row, 0),
+                            Right(bindings, tile.batch).From(0, tile.column), tile.rows,
+                            tile.columns, step_.k, epilogue.out, epilogue.stride)) {
+      return false;
+    }
+    if (step_.bias || step_.alpha != 1 || step_.activation != Activation::kNone) {
+      kernels().finish(epilogue.out, epilogue.stride, tile.rows, tile.columns, epilogue);
+    }
+    return true;
   }
 
   MatrixView Right(const Bindings& bindings, int64_t batch) const override {

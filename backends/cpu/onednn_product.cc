@@ -1,0 +1,21 @@
+#include "backends/cpu/onednn_product.h"
+
+#include <omp.h>
+#include <oneapi/dnnl/dnnl.h>
+
+#include <algorithm>
+
+namespace tensord::backends {
+
+bool MultiplyWithOneDnn(const MatrixView& left, const MatrixView& right, int64_t rows,
+                        int64_t columns, int64_t depth, float* out, int64_t out_stride) {
+  const auto order = [](const MatrixView& matrix) { return matrix.column_stride == 1 ? 'N' : 'T'; };
+  const auto leading = [](const MatrixView& matrix) {
+    return std::max(matrix.row_stride, matrix.column_stride);
+  };
+  omp_set_num_threads(1);  // OpenMP's threads would compete with the compute pool.
+  return dnnl_sgemm(order(left), order(right), rows, columns, depth, 1, left.data, leading(left),
+                    right.data, leading(right), 0, out, out_stride) == dnnl_success;
+}
+
+}  // namespace tensord::backends

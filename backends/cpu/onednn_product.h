@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/vector_kernels.h"
+
+namespace tensord::backends {
+
+// out[rows, columns] = left[rows, depth] right[depth, columns], on the calling thread. False if
+// oneDNN fails, as it does when it has no memory to pack the operands in.
+bool MultiplyWithOneDnn(const MatrixView& left, const MatrixView& right, int64_t rows,
+                        int64_t columns, int64_t depth, float* out, int64_t out_stride);
+
+}  // namespace tensord::backends
