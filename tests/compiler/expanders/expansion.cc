@@ -113,7 +113,7 @@ Filler Fractions() {
   return [](int64_t argument, int64_t position) { return 2.0 * Scrambled(argument, position); };
 }
 
-Expansion::Expansion(const std::string& program) : program_(program) { Expand(); }
+Expansion::Expansion(std::string program) : program_(std::move(program)) { Expand(); }
 
 void Expansion::Expand() {
   SCOPED_TRACE(program_);

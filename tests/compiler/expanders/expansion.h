@@ -30,7 +30,7 @@ struct Closeness {
 class Expansion {
  public:
   // Fails the test if a pass does, or leaves an invalid module or an op that it should remove.
-  explicit Expansion(const std::string& program);
+  explicit Expansion(std::string program);
 
   bool Uses(hlo::Opcode opcode) const;
   const hlo::Module& module() const { return expanded_; }

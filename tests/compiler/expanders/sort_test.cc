@@ -125,10 +125,10 @@ TEST(ExpandSorts, LeavesNearMissesToTheNetwork) {
            "ROOT r = pred[] compare(a, d), direction=LT",
            "ROOT r = pred[] compare(b, c), direction=LT",
            "x = s8[] abs(a)  y = s8[] negate(b)  ROOT r = pred[] compare(x, y), direction=LT",
-           "x = s8[] subtract(a, b)  y = s8[] subtract(b, a)  ROOT r = pred[] compare(x, y), "
-           "direction=LT",
-           "p = s8[] constant(1)  q = s8[] constant(2)  x = s8[] add(a, p)  y = s8[] add(b, q) "
-           "ROOT r = pred[] compare(x, y), direction=LT",
+           R"(x = s8[] subtract(a, b)  y = s8[] subtract(b, a)
+              ROOT r = pred[] compare(x, y), direction=LT)",
+           R"(p = s8[] constant(1)  q = s8[] constant(2)  x = s8[] add(a, p)  y = s8[] add(b, q)
+              ROOT r = pred[] compare(x, y), direction=LT)",
            "t = pred[] and(ne, gt)  ROOT r = pred[] or(lt, t)",
            "t = pred[] and(eq, lt)  ROOT r = pred[] or(gt, t)",
            "ROOT r = pred[] select(eq, lt, gt)",
