@@ -134,7 +134,7 @@ class Grouper {
     const int needed_at = values_[&op].needed_at;
     if (sites.empty() && needed_at == kNever) return;
     // Later kernels have lower numbers, so the earliest comes first.
-    std::ranges::stable_sort(sites, std::greater(), &Site::kernel);
+    std::ranges::sort(sites, std::greater(), &Site::kernel);
 
     const bool of_reduce =
         op.opcode == Opcode::kGetTupleElement && op.operand(0)->opcode == Opcode::kReduce;

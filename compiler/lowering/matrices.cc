@@ -38,8 +38,8 @@ Dims DotOperand::MemoryOrder() const {
   const Dims strides = ViewsOf(value).back().view.strides;
   Dims order = Sequence(value->rank());
   // Broadcast axes and ones count as the most major.
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t axis) {
-    return static_cast<uint64_t>(std::abs(strides[axis]) - 1);
+  std::ranges::sort(order, std::greater(), [&](int64_t axis) {
+    return std::pair(static_cast<uint64_t>(std::abs(strides[axis]) - 1), -axis);
   });
   return order;
 }
