@@ -10,6 +10,7 @@ RUN apt-get update -qq \
 COPY . .
 ARG CCACHE_DIR=/var/cache/ccache
 ARG CCACHE_MAXSIZE=5G
+ARG LANG
 RUN --mount=type=cache,target=/var/cache/ccache \
     cmake -G Ninja -B build -DCMAKE_BUILD_TYPE=Release -DTENSORD_BUILD_TESTS=OFF \
     && ninja -C build -j "$(nproc)" tensord tensorctl \

@@ -61,7 +61,7 @@ class PlainRequest::Latch final : public ReplySink {
 PlainRequest::PlainRequest(Session& session, v1::Request request)
     : session_(session), id_(session.NewRequestId()), latch_(std::make_shared<Latch>()) {
   request.set_id(id_);
-  const absl::Status status = session_.Handle(request, latch_);
+  absl::Status status = session_.Handle(request, latch_);
   if (!status.ok()) latch_->Deliver({.finish = [status](v1::Reply&) { return status; }});
   session_.Kick();
 }

@@ -22,7 +22,7 @@ absl::Status Session::Publish(const v1::PublishRequest& request, const CallPtr& 
   const auto join = std::make_shared<Join>([&names = names_, name = request.name(), tensors,
                                             call](const absl::Status& computed) {
     if (call->answered()) return;
-    const absl::Status status = computed.ok() ? names.Publish(name, std::move(*tensors)) : computed;
+    absl::Status status = computed.ok() ? names.Publish(name, std::move(*tensors)) : computed;
     call->Reply([status](v1::Reply& reply) {
       reply.mutable_publish();
       return status;
