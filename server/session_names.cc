@@ -19,15 +19,15 @@ absl::Status Session::Publish(const v1::PublishRequest& request, const CallPtr& 
     TD_ASSIGN_OR_RETURN(const BufferPtr buffer, handles_.FindTensor(handle));
     sources.emplace_back(buffer, &((*tensors)[key] = {buffer->shape, &buffer->device}));
   }
-  const auto join = std::make_shared<Join>([&names = names_, name = request.name(), tensors,
-                                            call](const absl::Status& computed) {
-    if (call->answered()) return;
-    absl::Status status = computed.ok() ? names.Publish(name, std::move(*tensors)) : computed;
-    call->Reply([status](v1::Reply& reply) {
-      reply.mutable_publish();
-      return status;
-    });
-  });
+  const auto join = std::make_shared<Join>(
+      [&names = names_, name = request.name(), tensors, call](const absl::Status& computed) {
+        if (call->answered()) return;
+        absl::Status status = computed.ok() ? names.Publish(name, std::move(*tensors)) : computed;
+        call->Reply([status](v1::Reply& reply) {
+          reply.mutable_publish();
+          return status;
+        });
+      });
   for (const auto& [buffer, stored] : sources) {
     Observe(buffer, [join, stored = stored](const Buffer::Outcome& memory) {
       if (memory.ok()) stored->memory = *memory;
