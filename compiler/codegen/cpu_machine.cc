@@ -1,11 +1,31 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/InstIterator.h>
 
 #include "compiler/codegen/machine.h"
 
 namespace tensord::compiler {
 namespace {
+
+// Told that only every other lane matters, LLVM 19 spreads the lanes with an extension, which it
+// cannot select in a partly used 512-bit register. So there it is not told.
+void HideFixedMasks(llvm::Function& function) {
+  for (llvm::Instruction& select : llvm::instructions(function)) {
+    if (!llvm::isa<llvm::SelectInst>(select)) continue;
+    const uint64_t bits = select.getType()->getPrimitiveSizeInBits();
+    Value mask = select.getOperand(0);
+    if (!llvm::isa<llvm::Constant>(mask) || bits <= 256 || bits % 512 == 0) continue;
+    Ir ir(&select);
+    auto* type = llvm::FunctionType::get(ir.getInt32Ty(), {ir.getInt32Ty()}, false);
+    llvm::CallInst* zero =
+        ir.CreateCall(llvm::InlineAsm::get(type, "", "=r,0", false), {ir.getInt32(0)});
+    zero->setDoesNotAccessMemory();
+    Value numbers = ir.CreateZExt(mask, TypeLike(mask, ir.getInt32Ty()));
+    select.setOperand(0, ir.CreateICmpNE(numbers, ir.Spread(zero, LanesOf(mask))));
+  }
+}
 
 class CpuMachine final : public Machine {
  public:
@@ -56,6 +76,11 @@ class CpuMachine final : public Machine {
   bool ConvertsF16() const override { return HasFeature("+f16c"); }
 
  private:
+  void AfterOptimizing(llvm::Module& module) const override {
+    if (target().vector_bytes < 64) return;
+    for (llvm::Function& function : module) HideFixedMasks(function);
+  }
+
   bool HasFeature(const char* feature) const {
     return absl::StrContains(absl::StrCat(target().features, ","), absl::StrCat(feature, ","));
   }

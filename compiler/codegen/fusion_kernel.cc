@@ -12,7 +12,7 @@ using Place = KernelOutput::Place;
 
 void EmitLoops(KernelFunction& function, ValueEmitter& values, const KernelAnalysis& kernel,
                const Schedule& schedule) {
-  const Dims dims = kernel.dims.empty() ? Dims{1} : kernel.dims;
+  const Dims& dims = kernel.dims;
   function.ForEachTile(dims, schedule, [&](std::span<const Index> tile) {
     for (const hlo::Instruction* reduce : kernel.column_reduces) {
       if (tile.size() == 1) break;

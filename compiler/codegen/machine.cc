@@ -165,6 +165,7 @@ absl::StatusOr<std::string> Machine::Finish(llvm::Module& module) {
                      });
   if (links) TD_RETURN_IF_ERROR(LinkMathLibrary(module));
   TD_RETURN_IF_ERROR(Optimize(module, links));
+  AfterOptimizing(module);
 
   llvm::SmallString<0> code;
   llvm::raw_svector_ostream stream(code);

@@ -48,6 +48,7 @@ class Machine {
   // The bitcode file that defines what CallMath calls, or empty if the loader resolves those.
   virtual absl::StatusOr<std::string> FindMathLibrary() const { return ""; }
   virtual void AfterLinking(llvm::Module& /*module*/) const {}
+  virtual void AfterOptimizing(llvm::Module& /*module*/) const {}
   // Turns what LLVM wrote into what the driver loads.
   virtual absl::StatusOr<std::string> Package(std::string code) const { return code; }
 

@@ -1,9 +1,13 @@
 #include <absl/strings/str_cat.h>
+#include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include <cstdlib>
 #include <numbers>
+#include <optional>
 
 #include "compiler/codegen/machine.h"
 
@@ -24,6 +28,50 @@ Value Ptx(Ir& ir, const std::string& instruction, const Values& arguments) {
     call->setDoesNotAccessMemory();
     return call;
   });
+}
+
+// A minimum or maximum of two i32, written as an intrinsic or as a comparison and a select.
+struct Extreme {
+  llvm::Intrinsic::ID kind;
+  Value a;
+  Value b;
+};
+
+std::optional<Extreme> MatchExtreme(Value value) {
+  if (!value->getType()->isIntegerTy(32)) return std::nullopt;
+  if (auto* call = llvm::dyn_cast<llvm::MinMaxIntrinsic>(value)) {
+    return Extreme{call->getIntrinsicID(), call->getLHS(), call->getRHS()};
+  }
+  Value a = nullptr;
+  Value b = nullptr;
+  const llvm::SelectPatternFlavor flavor = llvm::matchSelectPattern(value, a, b).Flavor;
+  if (flavor == llvm::SPF_SMAX) return Extreme{llvm::Intrinsic::smax, a, b};
+  if (flavor == llvm::SPF_SMIN) return Extreme{llvm::Intrinsic::smin, a, b};
+  if (flavor == llvm::SPF_UMAX) return Extreme{llvm::Intrinsic::umax, a, b};
+  if (flavor == llvm::SPF_UMIN) return Extreme{llvm::Intrinsic::umin, a, b};
+  return std::nullopt;
+}
+
+// Where CUDA 13.0's assembler joins two integer maxima or minima into one instruction (VIMNMX3), it
+// drops the negation of an operand. It cannot see one behind a permutation that changes nothing.
+void HideOperandsOfExtremes(llvm::Function& function) {
+  for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+    const std::optional<Extreme> extreme = MatchExtreme(&instruction);
+    if (!extreme) continue;
+    Ir ir(&instruction);
+    const auto hidden = [&](Value operand) -> Value {
+      if (llvm::isa<llvm::Constant, llvm::MinMaxIntrinsic>(operand)) return operand;
+      auto* type = llvm::FunctionType::get(ir.getInt32Ty(), {ir.getInt32Ty()}, false);
+      llvm::CallInst* same = ir.CreateCall(
+          llvm::InlineAsm::get(type, "prmt.b32 $0, $1, 0, 0x3210;", "=r,r", false), {operand});
+      same->setDoesNotAccessMemory();
+      return same;
+    };
+    Value first = hidden(extreme->a);
+    instruction.replaceAllUsesWith(
+        ir.CreateBinaryIntrinsic(extreme->kind, first, hidden(extreme->b)));
+    instruction.eraseFromParent();
+  }
 }
 
 class NvptxMachine final : public GpuMachine {
@@ -129,6 +177,11 @@ class NvptxMachine final : public GpuMachine {
     return absl::FailedPreconditionError(
         "this program needs libdevice.10.bc of the CUDA toolkit, which is not under "
         "/usr/local/cuda; install it, or give the daemon its path");
+  }
+
+  void AfterOptimizing(llvm::Module& module) const override {
+    if (target().architecture < "sm_90") return;
+    for (llvm::Function& function : module) HideOperandsOfExtremes(function);
   }
 
   bool has_bf16_;

@@ -1,6 +1,7 @@
 #include "compiler/codegen/tasks.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 #include <vector>
@@ -60,7 +61,7 @@ void KernelFunction::ForEachWorker(int64_t count, Nest::LoopBody body) {
 }
 
 void KernelFunction::ForEachTile(const Dims& dims, const Schedule& schedule, TileBody body) {
-  if (dims.empty()) return ForEachTile({1}, schedule, body);
+  if (dims.empty()) return ForEachWorker(1, [&](Expr) { body(std::array{Index()}); });
   Dims blocks = dims;
   blocks.back() = CeilDivide(dims.back(), schedule.lanes);
   if (schedule.tile_axis >= 0) {

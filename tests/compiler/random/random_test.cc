@@ -8,8 +8,10 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <functional>
 #include <iostream>
 
+#include "compiler/compiler.h"
 #include "hlo/interpreter/interpreter.h"
 #include "hlo/read.h"
 #include "hlo/scalar.h"
@@ -97,9 +99,21 @@ testing::AssertionResult CompilesCorrectly(backends::Device& device, const Progr
   return testing::AssertionSuccess();
 }
 
-void CheckFamily(Family family, uint64_t quick_count) {
-  backends::Device* device = TestDevice(TestDeviceName());
-  ASSERT_NE(device, nullptr) << "there is no device " << TestDeviceName();
+// Only compiles, so it needs no such hardware.
+testing::AssertionResult CompilesFor(const Target& target, const Program& program) {
+  for (const auto& [name, options] : VariantsFor(program)) {
+    const absl::StatusOr<Plan> plan =
+        compiler::Compile({.program = program.text, .options = options, .target = target});
+    // A GPU's math library may not be installed.
+    if (plan.ok() || absl::IsFailedPrecondition(plan.status())) continue;
+    return testing::AssertionFailure() << name << ": " << plan.status();
+  }
+  return testing::AssertionSuccess();
+}
+
+using Check = std::function<testing::AssertionResult(const Program&)>;
+
+void CheckFamily(Family family, uint64_t quick_count, const Check& check) {
   const uint64_t first = NumberSetting("TENSORD_RANDOM_SEED", 1);
   const uint64_t count = NumberSetting(kCountVariable, quick_count);
   for (uint64_t seed = first; seed < first + count; ++seed) {
@@ -107,13 +121,39 @@ void CheckFamily(Family family, uint64_t quick_count) {
     if (!Setting(kCountVariable, "").empty()) std::cerr << "seed " << seed << "\n";
     const absl::StatusOr<Program> program = Generate(family, seed);
     ASSERT_TRUE(program.ok()) << "seed " << seed << ": " << program.status();
-    EXPECT_TRUE(CompilesCorrectly(*device, *program)) << "seed " << seed << ":\n" << program->text;
+    EXPECT_TRUE(check(*program)) << "seed " << seed << ":\n" << program->text;
   }
 }
 
-TEST(RandomPrograms, OfAllOps) { CheckFamily(Family::kMixed, 60); }
-TEST(RandomPrograms, OfOneDot) { CheckFamily(Family::kDot, 25); }
-TEST(RandomPrograms, OfOneConvolution) { CheckFamily(Family::kConvolution, 25); }
+void RunFamily(Family family, uint64_t quick_count) {
+  backends::Device* device = TestDevice(TestDeviceName());
+  ASSERT_NE(device, nullptr) << "there is no device " << TestDeviceName();
+  CheckFamily(family, quick_count, std::bind_front(CompilesCorrectly, std::ref(*device)));
+}
+
+void CompileFamily(const Target& target, Family family) {
+  CheckFamily(family, 8, std::bind_front(CompilesFor, target));
+}
+
+TEST(RandomPrograms, OfAllOps) { RunFamily(Family::kMixed, 60); }
+TEST(RandomPrograms, OfOneDot) { RunFamily(Family::kDot, 25); }
+TEST(RandomPrograms, OfOneConvolution) { RunFamily(Family::kConvolution, 25); }
+
+TEST(RandomPrograms, CompileForHopper) { CompileFamily(*TargetNamed("sm_90"), Family::kMixed); }
+TEST(RandomPrograms, CompileForInstinct) { CompileFamily(*TargetNamed("gfx942"), Family::kMixed); }
+
+#ifdef __x86_64__
+TEST(RandomPrograms, CompileForAvx512) {
+  Target target = *TestDevice("cpu:0")->target();
+  target.architecture = "sapphirerapids";
+  target.features = "+avx2,+f16c";
+  target.vector_bytes = 64;
+  CompileFamily(target, Family::kMixed);
+  CompileFamily(target, Family::kConvolution);
+  // It picks every other lane of a register and a half.
+  EXPECT_TRUE(CompilesFor(target, *Generate(Family::kConvolution, 10816)));
+}
+#endif
 
 }  // namespace
 }  // namespace tensord::random_programs

@@ -1,5 +1,6 @@
 // The smallest forms of random programs that compiled wrongly.
 #include <absl/strings/str_cat.h>
+#include <absl/strings/substitute.h>
 #include <gtest/gtest.h>
 
 #include "tests/compiler/run.h"
@@ -40,6 +41,27 @@ TEST(Regression, RowSumsOfWhichOneIsAlsoUsedEverywhere) {
     sliced = f32[1] slice(sums), slice={[0:1]}  first = f32[] reshape(sliced)
     shared = f32[133,32] broadcast(first), dimensions={}
     ROOT r = f32[133,32] subtract(own, shared))");
+}
+
+TEST(Regression, ScatterOfOneSlicedScalar) {
+  ExpectCompilesCorrectly(R"(
+    x = f32[9] parameter(0)  i = s32[1] parameter(1)  v = f32[] parameter(2)
+    u = f32[] dynamic-slice(v), dynamic_slice_sizes={}
+    ROOT r = f32[9] scatter(x, i, u), update_window_dims={}, inserted_window_dims={0},
+      scatter_dims_to_operand_dims={0}, index_vector_dim=0, unique_indices=true, to_apply=add)");
+}
+
+// Hopper has an instruction for the extreme of three integers.
+TEST(Regression, ExtremesOfNegatedIntegers) {
+  for (const std::string type : {"s32", "u32", "s16", "s64"}) {
+    for (const std::string extreme : {"maximum", "minimum"}) {
+      ExpectCompilesCorrectly(absl::Substitute(R"(
+        x = $0[64] parameter(0)  y = $0[64] parameter(1)  z = $0[64] parameter(2)
+        a = $0[64] negate(x)  b = $0[64] negate(y)  c = $0[64] negate(z)
+        d = $0[64] $1(a, b)  ROOT r = $0[64] $1(d, c))",
+                                               type, extreme));
+    }
+  }
 }
 
 }  // namespace
