@@ -16,7 +16,6 @@
 #include "backends/cpu/native_code.h"
 #include "backends/cpu/onednn_convolution.h"
 #include "backends/cpu/radix_sort.h"
-#include "backends/cpu/short_loops.h"
 #include "backends/cpu/vector_kernels.h"
 #include "backends/runtime/pooled_device.h"
 #include "backends/runtime/shared_library.h"
@@ -30,7 +29,6 @@ using CpuCustomKernels = absl::flat_hash_map<std::string, TensordCpuKernel*>;
 
 struct CpuProgram final : LoweredProgram {
   std::unique_ptr<NativeCode> code;
-  Sequence joined;  // What runs, unless each step is to be timed.
 };
 
 // Gives each kind of step its operation.
@@ -76,8 +74,7 @@ class CpuExecution final : public Walker {
   CpuExecution(const CpuProgram& program, Bindings bindings, const ExecutionOptions& options,
                ComputePool& pool)
       : Walker(
-            options.profile ? program.lowered.sequence : program.joined, std::move(bindings),
-            options.seed,
+            program.lowered.sequence, std::move(bindings), options.seed,
             options.profile ? MakeHostProfiler(*program.plan, program.lowered.sequence) : nullptr),
         pool_(pool) {}
 
@@ -139,7 +136,6 @@ class CpuDevice final : public PooledDevice {
     TD_ASSIGN_OR_RETURN(program->lowered, Lower(*plan, [&](const Step& step) {
                           return std::visit(preparer, step.action);
                         }));
-    program->joined = JoinShortLoops(program->lowered.sequence, *plan, *program->code);
     return FinishLoading(std::move(program), account);
   }
 

@@ -80,11 +80,15 @@ class AmdgpuMachine final : public GpuMachine {
                               {ir.CreateShl(source, 2), word});
   }
 
-  void Barrier(Ir& ir) const override {
-    const llvm::SyncScope::ID block = ir.getContext().getOrInsertSyncScopeID("workgroup");
-    ir.CreateFence(llvm::AtomicOrdering::Release, block);
-    ir.CreateIntrinsic(llvm::Intrinsic::amdgcn_s_barrier, {}, {});
-    ir.CreateFence(llvm::AtomicOrdering::Acquire, block);
+  void Barrier(Ir& ir) const override { Meet(ir, "workgroup", llvm::Intrinsic::amdgcn_s_barrier); }
+
+  Value Ballot(Ir& ir, Value predicate) const override {
+    return ir.CreateIntrinsic(llvm::Intrinsic::amdgcn_ballot, {ir.getIntNTy(target().warp_size)},
+                              {predicate});
+  }
+
+  void WarpBarrier(Ir& ir) const override {
+    Meet(ir, "wavefront", llvm::Intrinsic::amdgcn_wave_barrier);
   }
 
   llvm::SyncScope::ID DeviceScope(Ir& ir) const override {
@@ -92,6 +96,13 @@ class AmdgpuMachine final : public GpuMachine {
   }
 
  private:
+  static void Meet(Ir& ir, const char* scope_name, llvm::Intrinsic::ID barrier) {
+    const llvm::SyncScope::ID scope = ir.getContext().getOrInsertSyncScopeID(scope_name);
+    ir.CreateFence(llvm::AtomicOrdering::Release, scope);
+    ir.CreateIntrinsic(barrier, {}, {});
+    ir.CreateFence(llvm::AtomicOrdering::Acquire, scope);
+  }
+
   absl::StatusOr<std::string> FindMathLibrary() const override {
     if (!target().device_library_path.empty()) return target().device_library_path + "/ocml.bc";
     std::string path =

@@ -11,7 +11,6 @@
 namespace tensord::compiler {
 namespace {
 
-constexpr int64_t kBaseAlignment = 64;
 // Elements this close are loaded with those between them, and picked out by a shuffle.
 constexpr int64_t kMaxGap = 4;
 
@@ -125,9 +124,10 @@ Value ArrayAccess::LaneAddresses(const Array& array, Expr position) {
 
 llvm::Align ArrayAccess::AlignmentOf(const Array& array, Expr start) const {
   const int64_t bytes = array.element->getScalarSizeInBits() / 8;
-  int64_t multiple = std::gcd(kBaseAlignment / bytes, start.constant() % kBaseAlignment);
+  int64_t multiple =
+      std::gcd(kKernelBufferAlignment / bytes, start.constant() % kKernelBufferAlignment);
   for (const Term& term : start.terms()) {
-    multiple = std::gcd(multiple, term.coefficient % kBaseAlignment);
+    multiple = std::gcd(multiple, term.coefficient % kKernelBufferAlignment);
   }
   return llvm::Align(multiple * bytes);
 }

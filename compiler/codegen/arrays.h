@@ -7,6 +7,8 @@
 
 namespace tensord::compiler {
 
+inline constexpr int64_t kKernelBufferAlignment = 64;
+
 struct Array {
   Value base = nullptr;  // Aligned to at least 64 bytes.
   llvm::Type* element = nullptr;

@@ -32,8 +32,10 @@ absl::Status GenerateModule(const std::vector<KernelSource>& sources, Machine& m
                                                      " arrays; a GPU takes ", kMaxGpuBuffers));
       }
       plan.kernels[i] = EmitFusions(*module, machine, symbol, *group);
+    } else if (const auto* loop = std::get_if<LoopKernel>(&sources[i])) {
+      plan.kernels[i] = EmitLoop(*module, machine, symbol, *loop);
     } else {
-      plan.kernels[i] = EmitSortPass(*module, machine, symbol, std::get<SortPass>(sources[i]));
+      plan.kernels[i] = EmitRadixPass(*module, machine, symbol, std::get<RadixPass>(sources[i]));
     }
     plan.kernels[i].code = static_cast<int32_t>(number);
   }

@@ -4,6 +4,7 @@
 #include <absl/status/status.h>
 
 #include <cstdint>
+#include <map>
 #include <variant>
 #include <vector>
 
@@ -20,15 +21,18 @@ struct FusionKernel {
   Dims overwritten;  // For each result, the parameter whose memory it takes, or -1.
 };
 
-// One launch of a GPU's sort of long rows, from one u64[rows, length] to another.
-struct SortPass {
+// One launch of a GPU's sort of long rows. The three stages order u64[rows, length] by one digit.
+// The buffers of each are the keys, their destination, the counts, and the digit's shift as an s64.
+struct RadixPass {
+  enum class Stage : uint8_t { kCount, kSum, kMove };
+
   int64_t rows = 0;
   int64_t length = 0;
-  // It merges runs of 2^run_bits keys. The first pass has 0: it sorts tiles, and may work in place.
-  int run_bits = 0;
+  Stage stage = Stage::kCount;
 };
 
-std::vector<SortPass> SortPasses(int64_t rows, int64_t length);
+inline constexpr int kRadixBits = 8;
+int64_t RadixCountBytes(const RadixPass& pass);
 
 // One kernel, or independent ones that a GPU runs in one launch. Its buffers are those of each in
 // turn.
@@ -37,7 +41,16 @@ using KernelGroup = std::vector<FusionKernel>;
 // True for those whose threads do not cooperate. They all have blocks of one size.
 bool CanJoinGroup(const KernelAnalysis& kernel);
 
-using KernelSource = std::variant<KernelGroup, SortPass>;
+// Passes of a CPU's loop of kernels, copies and conditionals. After `buffers` it takes an s64: how
+// many to make, at least one. It stops early once the loop's condition is false.
+struct LoopKernel {
+  WhileStep loop;
+  std::map<int32_t, KernelGroup> kernels;  // Those that the loop's steps name.
+  std::vector<Slice> buffers;              // Each that they name, once.
+  double nanoseconds = 0;
+};
+
+using KernelSource = std::variant<KernelGroup, RadixPass, LoopKernel>;
 
 // Fills Plan::kernels, in the order of `sources`, and Plan::code.
 absl::Status GenerateCode(const std::vector<KernelSource>& sources, const Job& job, Plan& plan);

@@ -13,8 +13,10 @@ size_t BufferCount(const KernelGroup& group);
 Kernel EmitFusions(llvm::Module& module, const Machine& machine, const std::string& symbol,
                    const KernelGroup& group);
 
-Kernel EmitSortPass(llvm::Module& module, const Machine& machine, const std::string& symbol,
-                    const SortPass& pass);
+Kernel EmitRadixPass(llvm::Module& module, const Machine& machine, const std::string& symbol,
+                     const RadixPass& pass);
+Kernel EmitLoop(llvm::Module& module, const Machine& machine, const std::string& symbol,
+                const LoopKernel& loop);
 
 // The bodies of fusions with a sweep.
 void EmitScan(KernelFunction& function, ValueEmitter& values, const KernelAnalysis& kernel,

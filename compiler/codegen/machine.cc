@@ -22,6 +22,9 @@
 namespace tensord::compiler {
 namespace {
 
+constexpr char kAfterInlining[] =
+    "instcombine<no-verify-fixpoint>,simplifycfg,sroa,instcombine<no-verify-fixpoint>";
+
 void InitializeLlvm() {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -148,10 +151,16 @@ absl::Status Machine::Optimize(llvm::Module& module, bool linked) const {
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, call_graph, modules);
   llvm::ModulePassManager passes;
-  if (llvm::Error error = builder.parsePassPipeline(passes, pipeline)) {
+  llvm::FunctionPassManager after_inlining;
+  if (llvm::Error error =
+          llvm::joinErrors(builder.parsePassPipeline(passes, pipeline),
+                           builder.parsePassPipeline(after_inlining, kAfterInlining))) {
     return absl::InternalError(llvm::toString(std::move(error)));
   }
   passes.run(module, modules);
+  for (llvm::Function& function : module) {
+    if (function.hasFnAttribute(kInlinedAttribute)) after_inlining.run(function, functions);
+  }
   return absl::OkStatus();
 }
 

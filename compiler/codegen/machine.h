@@ -16,6 +16,9 @@ class TargetMachine;
 
 namespace tensord::compiler {
 
+// Marks a function into which kernels were inlined, and which so has more to simplify.
+inline constexpr char kInlinedAttribute[] = "tensord-inlined";
+
 // Not thread-safe; each thread makes its own.
 class Machine {
  public:
@@ -69,6 +72,9 @@ class GpuMachine : public Machine {
   // The `word` of the thread whose id differs by `distance`, in aligned groups of `group` threads.
   virtual Value ShuffleXor(Ir& ir, Value word, int distance, int group) const = 0;
   virtual void Barrier(Ir& ir) const = 0;
+  // A bit for each thread of the warp, all of which must take part.
+  virtual Value Ballot(Ir& ir, Value predicate) const = 0;
+  virtual void WarpBarrier(Ir& ir) const = 0;
   // Of atomic operations that the whole device sees.
   virtual llvm::SyncScope::ID DeviceScope(Ir& ir) const = 0;
   // Of 32 or 64 bits; or of an aligned vector of floats, where the schedule asks for that.

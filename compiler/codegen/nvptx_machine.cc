@@ -150,6 +150,15 @@ class NvptxMachine final : public GpuMachine {
     ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier0, {}, {});
   }
 
+  Value Ballot(Ir& ir, Value predicate) const override {
+    return ir.CreateIntrinsic(llvm::Intrinsic::nvvm_vote_ballot_sync, {},
+                              {ir.getInt32(~uint32_t{0}), predicate});
+  }
+
+  void WarpBarrier(Ir& ir) const override {
+    ir.CreateIntrinsic(llvm::Intrinsic::nvvm_bar_warp_sync, {}, {ir.getInt32(~uint32_t{0})});
+  }
+
   llvm::SyncScope::ID DeviceScope(Ir& /*ir*/) const override { return llvm::SyncScope::System; }
 
   void AtomicAdd(Ir& ir, Value address, Value value) const override {

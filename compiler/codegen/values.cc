@@ -11,16 +11,27 @@ namespace tensord::compiler {
 using hlo::Instruction;
 using hlo::Opcode;
 
+namespace {
+
+// Such a load is better made at a nearby index than put behind a branch, which makes it wait.
+bool IsPlainLoad(const Instruction& op) {
+  if (Has(op.opcode, hlo::kReindexes)) return IsPlainLoad(*op.operand(0));
+  return op.opcode == Opcode::kParameter && ElementCount(op) > 0;
+}
+
+}  // namespace
+
 ValueEmitter::ValueEmitter(Nest& nest, const Machine& machine, const hlo::Computation& fused,
                            const KernelAnalysis& kernel, const Schedule& schedule,
                            const Values& buffers)
     : nest_(nest),
       ir_(nest.ir()),
+      on_gpu_(machine.target().is_gpu()),
       kernel_(kernel),
       schedule_(schedule),
       elementwise_(ir_, machine),
       formats_(elementwise_.formats()),
-      arrays_(nest, machine.target().is_gpu()) {
+      arrays_(nest, on_gpu_) {
   const auto* buffer = buffers.begin();
   const auto array_of = [&](const Instruction& op) {
     return Array{*buffer++, formats_.MemoryType(op.type()), ElementCount(op)};
@@ -147,6 +158,12 @@ Value ValueEmitter::Overlay(const Instruction& operand, const GuardedIndex& guar
     return mask == nullptr ? value : elementwise_.Select(type, mask, value, background);
   }
 
+  if (on_gpu_ && mask == nullptr && nest_.mask() == nullptr && IsPlainLoad(operand)) {
+    if (const std::optional<Index> nearby = Clamped(guarded.index, operand.dims())) {
+      return SelectWords(type, in_all_lanes, Emit(operand, *nearby), background);
+    }
+  }
+
   const int lanes = std::max({CombinedFacts(guarded.index).lanes, LanesOf(background),
                               mask == nullptr ? 1 : LanesOf(mask)});
   background = ir_.Spread(formats_.Round(type, background), lanes);
@@ -174,6 +191,32 @@ Value ValueEmitter::Overlay(const Instruction& operand, const GuardedIndex& guar
         emit_masked);
   }
   return ir_.Get(result);
+}
+
+// An index in bounds, which is `index` if that is. Nothing if lanes would have to be clamped.
+std::optional<Index> ValueEmitter::Clamped(Index index, const Dims& dims) {
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    const Expr free = index[axis];
+    const int64_t max = dims[axis] - 1;
+    if (free.IsWithin(0, max)) continue;
+    if (free.facts().lanes > 1) return std::nullopt;
+    const Nest::Key key = {this, {free, nest_.pool().Constant(max)}};
+    index[axis] = nest_.VariableOf(nest_.Memoized(nest_.LevelOf({free}), key, [&] {
+      Value value = nest_.Materialize(free);
+      value = ir_.CreateBinaryIntrinsic(llvm::Intrinsic::umin, value, IntLike(value, max));
+      nest_.Bind(value, max);
+      return Values{value};
+    })[0]);
+  }
+  return index;
+}
+
+// Narrow values that were loaded as words stay in them.
+Value ValueEmitter::SelectWords(ElementType type, Value predicate, Value a, Value b) {
+  auto* cast = llvm::dyn_cast<llvm::BitCastInst>(a);
+  if (cast == nullptr) return elementwise_.Select(type, predicate, a, b);
+  b = ir_.CreateBitCast(ir_.Spread(formats_.Round(type, b), LanesOf(a)), cast->getSrcTy());
+  return ir_.CreateBitCast(ir_.CreateSelect(predicate, cast->getOperand(0), b), a->getType());
 }
 
 Expr ValueEmitter::ReadStart(const Instruction& array, const Index& at, int64_t max, Value* valid) {

@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -54,6 +55,8 @@ class ValueEmitter {
   Value Iota(const hlo::Instruction& op, const Index& index);
   Value Concatenate(const hlo::Instruction& op, const Index& index);
   Value Overlay(const hlo::Instruction& operand, const GuardedIndex& guarded, Value background);
+  std::optional<Index> Clamped(Index index, const Dims& dims);
+  Value SelectWords(ElementType type, Value predicate, Value a, Value b);
   Value LoadKept(const hlo::Instruction& op, const Index& index);
 
   // In reductions.cc.
@@ -66,6 +69,7 @@ class ValueEmitter {
 
   Nest& nest_;
   Ir& ir_;
+  bool on_gpu_;
   const KernelAnalysis& kernel_;
   const Schedule& schedule_;
   Elementwise elementwise_;

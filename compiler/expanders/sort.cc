@@ -4,6 +4,8 @@
 #include "compiler/expanders/comparator.h"
 #include "compiler/expanders/expanders.h"
 #include "compiler/expanders/ordering.h"
+#include "compiler/index/op_facts.h"
+#include "core/float_format.h"
 #include "tensord/absl_status.h"
 
 namespace tensord::compiler {
@@ -34,15 +36,30 @@ Exprs TakeEach(Exprs operands, Expr positions, int64_t axis) {
   return operands;
 }
 
-Expr OrderByKeys(const hlo::Computation& comparator, const std::vector<SortKey>& keys,
-                 const Exprs& operands, int64_t axis) {
+// Unsigned keys, with the sorted axis last.
+Exprs OrderedKeys(const hlo::Computation& comparator, const Exprs& operands, int64_t axis) {
   Exprs ordered;
-  for (const SortKey& key : keys) {
+  for (const SortKey& key : MatchSortKeys(comparator)) {
     const Expr value = Vectorize(comparator, key.value, Interleaved(operands, operands));
     const Expr bits = OrderedBits(value, key.total_order);
     ordered.push_back(MoveAxis(key.descending ? ~bits : bits, axis, -1));
   }
-  return MoveAxis(StableOrder(ordered), -1, axis);
+  return ordered;
+}
+
+// A radix sort is stable, so a lone operand can travel with its key in place of the position.
+bool TravelsWithKey(const Exprs& operands, const Exprs& keys, const Target& target) {
+  const int bits = BitWidth(operands[0].type());
+  return operands.size() == 1 && bits >= 16 && bits <= 32 && keys.size() == 1 &&
+         keys[0].type() == ElementType::kU32 &&
+         (!target.is_gpu() || keys[0].dim(-1) > 1 << kSortTileBits);
+}
+
+Expr SortWithKey(Expr x, Expr key, int64_t axis) {
+  const ElementType word = UnsignedType(BitWidth(x.type()));
+  const Expr bits = Convert(BitcastConvert(MoveAxis(x, axis, -1), word), ElementType::kU64);
+  const Expr sorted = Unary(Opcode::kSortKeys, (Convert(key, ElementType::kU64) << 32) | bits);
+  return MoveAxis(BitcastConvert(Convert(sorted, word), x.type()), -1, axis);
 }
 
 // In each stage of a bitonic network, position i meets position i ^ mask. In this form the smaller
@@ -87,7 +104,7 @@ Expr OrderByNetwork(const hlo::Computation& comparator, const Exprs& operands, i
   return Loop(std::ssize(masks), {identity}, operands, stage)[0];
 }
 
-Op ExpandSort(Builder& b, Op sort) {
+Op ExpandSort(Builder& b, Op sort, const Target& target) {
   if (sort->opcode != Opcode::kSort || !CheckExpandable(b, sort)) return nullptr;
   Exprs operands = Wrap(b, sort->operands);
   const int64_t axis = sort->get<hlo::SortSpec>().dimension;
@@ -95,9 +112,12 @@ Op ExpandSort(Builder& b, Op sort) {
   if (operands[0].count() > 0 && length > 1) {
     if (!CheckIndexable(b, sort, length)) return nullptr;
     const hlo::Computation& comparator = *sort->called[0];
-    const std::vector<SortKey> keys = MatchSortKeys(comparator);
+    const Exprs keys = OrderedKeys(comparator, operands, axis);
+    if (TravelsWithKey(operands, keys, target)) {
+      return ShapedLike(sort, {SortWithKey(operands[0], keys[0], axis)});
+    }
     const Expr order = keys.empty() ? OrderByNetwork(comparator, operands, axis)
-                                    : OrderByKeys(comparator, keys, operands, axis);
+                                    : MoveAxis(StableOrder(keys), -1, axis);
     operands = TakeEach(operands, order, axis);
   }
   return ShapedLike(sort, operands);
@@ -106,8 +126,10 @@ Op ExpandSort(Builder& b, Op sort) {
 }  // namespace
 }  // namespace expanders
 
-absl::StatusOr<bool> ExpandSorts(hlo::Module& module, const Job& /*job*/) {
-  return Rewrite(module, expanders::ExpandSort);
+absl::StatusOr<bool> ExpandSorts(hlo::Module& module, const Job& job) {
+  return Rewrite(module, [&](hlo::Builder& b, hlo::Op op) {
+    return expanders::ExpandSort(b, op, job.target);
+  });
 }
 
 }  // namespace tensord::compiler

@@ -19,7 +19,8 @@ constexpr int kMaxIndexOnlyWork = 8;
 // A GPU does about this much arithmetic in the time that it takes to move an element.
 constexpr int kMaxGpuWork = 32;
 constexpr int kCostlyOpWork = 9;
-constexpr int kMaxGpuPadReads = 6;  // Each is behind a branch.
+constexpr int kMaxGpuPadReads = 6;
+constexpr int kMaxGpuEdgeReads = 50;  // Where edges cost only a select for each load.
 constexpr size_t kMaxSources = 4;
 
 bool IsWidening(const Instruction& op) {
@@ -36,6 +37,12 @@ int64_t DirectBytes(const Instruction* op) {
     bytes = std::min(bytes, op->shape.byte_size());
   }
   return bytes;
+}
+
+bool PadsOuterEdges(const Instruction& pad) {
+  const auto& padding = pad.get<hlo::Padding>();
+  return pad.rank() > 1 && pad.dims().back() == pad.operand(0)->dims().back() &&
+         padding.low.back() == 0 && std::ranges::max(padding.interior) == 0;
 }
 
 bool IsNoLarger(int64_t bytes, int64_t limit) {
@@ -99,7 +106,10 @@ bool RecomputationCosts::IsWorthRecomputing(const Instruction& op, double evalua
       evaluations <= kNegligibleEvaluations) {
     return true;
   }
-  if (op.opcode == Opcode::kPad) return evaluations <= elements * (on_gpu_ ? kMaxGpuPadReads : 2);
+  if (op.opcode == Opcode::kPad) {
+    if (!on_gpu_) return evaluations <= elements * 2;
+    return evaluations <= elements * (PadsOuterEdges(op) ? kMaxGpuEdgeReads : kMaxGpuPadReads);
+  }
   if (!Has(op.opcode, hlo::kElementwise)) return false;
   const auto is_index_only = [](const Recipe& recipe) {
     return recipe.sources.empty() && recipe.work <= kMaxIndexOnlyWork;

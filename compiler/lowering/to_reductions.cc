@@ -101,21 +101,40 @@ Op LowerDot(Builder& b, Op dot, bool fixed_weights, const Target& target) {
   return b.Reshape(b.Convert(result, dot->type()), dot->dims());
 }
 
-Op LowerConvolution(Builder& b, Op op, const Target& target) {
-  const auto& spec = op->get<hlo::ConvolutionSpec>();
-  const ElementType type = AccumulatorType(*op);
-  const int64_t groups = spec.feature_groups;
-  const int64_t spatial = std::ssize(spec.window.dims);
+// A convolution's operands as factors, and the sizes of their axes. Features are those of one
+// group.
+struct ConvolutionParts {
+  Op windows;
+  Op filter;
+  Dims outputs;
+  Dims taps;
+  int64_t batch;
+  int64_t inputs;
+  int64_t features;
+};
 
+// `x` is the first operand, with its spatial axes between the other two.
+ConvolutionParts PartsOf(Builder& b, Op op, Op x, int64_t groups) {
+  const auto& spec = op->get<hlo::ConvolutionSpec>();
   hlo::Window window = WithBatchAndFeature(spec.window);
-  Op x = PadForWindow(b, FeaturesLast(b, *op), b.Splat(op->operand(0)->type(), 0), window);
-  x = b.Make(Opcode::kWindows, {x}, window);
+  x = PadForWindow(b, x, b.Splat(x->type(), 0), window);
   Op filter = FilterOutputsLast(b, *op);
-  const Dims outputs = Pick(op->dims(), spec.output_spatial);
-  const Dims taps(filter->dims().begin(), filter->dims().end() - 2);
-  const int64_t batch = op->dims()[spec.output_batch];
-  const int64_t inputs = filter->dims()[spatial];
-  const int64_t features = filter->dims().back() / groups;
+  const Dims& dims = filter->dims();
+  return {.windows = b.Make(Opcode::kWindows, {x}, window),
+          .filter = filter,
+          .outputs = Pick(op->dims(), spec.output_spatial),
+          .taps = Dims(dims.begin(), dims.end() - 2),
+          .batch = op->dims()[spec.output_batch],
+          .inputs = dims[dims.size() - 2],
+          .features = dims.back() / groups};
+}
+
+Op LowerConvolution(Builder& b, Op op, const Target& target) {
+  const ElementType type = AccumulatorType(*op);
+  const int64_t groups = op->get<hlo::ConvolutionSpec>().feature_groups;
+  auto [x, filter, outputs, taps, batch, inputs, features] =
+      PartsOf(b, op, FeaturesLast(b, *op), groups);
+  const int64_t spatial = std::ssize(taps);
   if (groups == 1) filter = ForTiles(b, filter, batch * Product(outputs), type, target);
 
   // The products are [batch, outputs..., taps..., input, group, feature].
@@ -135,19 +154,11 @@ Op LowerConvolution(Builder& b, Op op, const Target& target) {
 // memory, and the input features are the major axis.
 Op LowerBatchGroups(Builder& b, Op op) {
   const auto& spec = op->get<hlo::ConvolutionSpec>();
-  const int64_t spatial = std::ssize(spec.window.dims);
   const int64_t groups = spec.batch_groups;
-  hlo::Window window = WithBatchAndFeature(spec.window);
-  Op x = b.Transpose(op->operand(0),
-                     Join({spec.input_feature}, spec.input_spatial, Dims{spec.input_batch}));
-  x = PadForWindow(b, x, b.Splat(x->type(), 0), window);
-  x = b.Make(Opcode::kWindows, {x}, window);
-  Op filter = FilterOutputsLast(b, *op);
-  const Dims outputs = Pick(op->dims(), spec.output_spatial);
-  const Dims taps(filter->dims().begin(), filter->dims().end() - 2);
-  const int64_t batch = op->dims()[spec.output_batch];
-  const int64_t inputs = filter->dims()[spatial];
-  const int64_t features = filter->dims().back() / groups;
+  const Dims order = Join({spec.input_feature}, spec.input_spatial, Dims{spec.input_batch});
+  const auto [x, filter, outputs, taps, batch, inputs, features] =
+      PartsOf(b, op, b.Transpose(op->operand(0), order), groups);
+  const int64_t spatial = std::ssize(taps);
 
   // The products are [input, taps..., batch, outputs..., group, feature].
   const Dims dims = Join({inputs}, taps, Dims{batch}, outputs, Dims{groups, features});

@@ -4,6 +4,7 @@
 
 #include "compiler/plan/arena.h"
 #include "compiler/plan/launch_groups.h"
+#include "compiler/plan/short_loops.h"
 #include "compiler/plan/steps.h"
 #include "core/status_macros.h"
 
@@ -42,6 +43,12 @@ double Tally(const Steps& steps, CompileStatistics& statistics) {
   return flops;
 }
 
+std::vector<KernelSource> JoinSteps(Steps& steps, const Job& job, Resources& resources) {
+  if (!job.options.fusion || job.options.optimization_level < 2) return resources.kernels();
+  return job.target.is_gpu() ? GroupLaunches(steps, resources.kernels())
+                             : JoinShortLoops(steps, job.target, resources);
+}
+
 }  // namespace
 
 absl::Status BuildPlan(const hlo::Module& module, const Job& job, Plan& plan) {
@@ -56,10 +63,7 @@ absl::Status BuildPlan(const hlo::Module& module, const Job& job, Plan& plan) {
     interface.results.push_back(resources.NewScratch(sizeof(uint32_t)));  // See OrderTransfers.
   }
   TD_ASSIGN_OR_RETURN(plan.steps, LowerToSteps(*module.entry, interface, job, resources));
-  const bool groups =
-      job.target.is_gpu() && job.options.fusion && job.options.optimization_level >= 2;
-  const std::vector<KernelSource> kernels =
-      groups ? GroupLaunches(plan.steps, resources.kernels()) : resources.kernels();
+  const std::vector<KernelSource> kernels = JoinSteps(plan.steps, job, resources);
   TD_ASSIGN_OR_RETURN(plan.scratch_bytes, PlaceInArena(plan.steps, resources.scratch_sizes()));
   plan.constants = resources.TakeConstants();
   TD_RETURN_IF_ERROR(GenerateCode(kernels, job, plan));

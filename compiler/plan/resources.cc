@@ -10,16 +10,20 @@ Slice Resources::NewScratch(int64_t bytes) {
   return {Slice::Space::kScratch, static_cast<int32_t>(scratch_sizes_.size() - 1), 0, bytes};
 }
 
+Slice Resources::NewConstant(std::span<const std::byte> bytes) {
+  const int64_t offset = RoundUp(std::ssize(constants_), kBufferAlignment);
+  constants_.resize(offset);
+  constants_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return {Slice::Space::kConstants, 0, offset, std::ssize(bytes)};
+}
+
 Slice Resources::Constant(const hlo::Instruction& constant) {
   const auto [entry, added] = constant_slices_.try_emplace(&constant);
-  if (added) {
-    const auto bytes = constant.get<Literal>().bytes();
-    constants_.resize(RoundUp(std::ssize(constants_), kBufferAlignment));
-    entry->second = {Slice::Space::kConstants, 0, std::ssize(constants_), std::ssize(bytes)};
-    constants_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  }
+  if (added) entry->second = NewConstant(constant.get<Literal>().bytes());
   return entry->second;
 }
+
+Slice Resources::Number(int64_t value) { return NewConstant(std::as_bytes(std::span(&value, 1))); }
 
 Resources::Fused& Resources::Analyze(const hlo::Computation& fused) {
   std::unique_ptr<Fused>& entry = fused_[hlo::CanonicalText(fused)];
@@ -33,8 +37,8 @@ int32_t Resources::KernelFor(Fused& fused, const Dims& overwritten) {
   return entry->second;
 }
 
-int32_t Resources::KernelFor(const SortPass& pass) {
-  const Dims key = {pass.rows, pass.length, pass.run_bits};
+int32_t Resources::KernelFor(const RadixPass& pass) {
+  const Dims key = {pass.rows, pass.length, static_cast<int64_t>(pass.stage)};
   const auto [entry, added] = sort_kernels_.try_emplace(key, kernels_.size());
   if (added) kernels_.emplace_back(pass);
   return entry->second;

@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,15 +25,18 @@ class Resources {
   // Its index is the buffer's number, until PlaceInArena.
   Slice NewScratch(int64_t bytes);
   Slice Constant(const hlo::Instruction& constant);
+  Slice Number(int64_t value);  // A constant s64.
   Fused& Analyze(const hlo::Computation& fused);
   int32_t KernelFor(Fused& fused, const Dims& overwritten);
-  int32_t KernelFor(const SortPass& pass);
+  int32_t KernelFor(const RadixPass& pass);
 
   const std::vector<int64_t>& scratch_sizes() const { return scratch_sizes_; }
   const std::vector<KernelSource>& kernels() const { return kernels_; }
   std::string TakeConstants() { return std::move(constants_); }
 
  private:
+  Slice NewConstant(std::span<const std::byte> bytes);
+
   std::vector<int64_t> scratch_sizes_;
   std::string constants_;
   absl::flat_hash_map<const hlo::Instruction*, Slice> constant_slices_;

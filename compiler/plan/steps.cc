@@ -216,14 +216,18 @@ class StepWriter {
     if (!job_.target.is_gpu()) {
       return Add({.action = RadixSortStep{rows, length, keys, spare}, .bytes = 2 * keys.size});
     }
-    // The passes go back and forth, and the last must end in `keys`.
-    const std::vector<SortPass> passes = SortPasses(rows, length);
-    Slice source = keys;
-    for (size_t i = 0; i < passes.size(); ++i) {
-      const Slice destination = (passes.size() - i) % 2 == 1 ? keys : spare;
-      Add({.action = KernelStep{resources_.KernelFor(passes[i]),
-                                {std::exchange(source, destination), destination}},
-           .bytes = 2 * keys.size});
+    // The digits of the high half are even in number, so the last ends in `keys`.
+    std::vector<Slice> buffers = {
+        keys, spare, resources_.NewScratch(RadixCountBytes({rows, length})), {}};
+    for (int shift = 32; shift < 64; shift += kRadixBits) {
+      buffers.back() = resources_.Number(shift);
+      using enum RadixPass::Stage;
+      for (const auto& [stage, bytes] :
+           {std::pair(kCount, keys.size), {kSum, 2 * buffers[2].size}, {kMove, 2 * keys.size}}) {
+        Add({.action = KernelStep{resources_.KernelFor({rows, length, stage}), buffers},
+             .bytes = bytes});
+      }
+      std::swap(buffers[0], buffers[1]);
     }
   }
 

@@ -62,7 +62,7 @@ absl::Status Sort(const Step& step) {
 absl::Status SortKeys(const Step& step) {
   const Array& keys = step.in[0];
   SortRows(step, keys.rank() - 1,
-           [&](int64_t a, int64_t b) { return keys[a].bits() < keys[b].bits(); });
+           [&](int64_t a, int64_t b) { return keys[a].bits() >> 32 < keys[b].bits() >> 32; });
   return absl::OkStatus();
 }
 

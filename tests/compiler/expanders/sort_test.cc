@@ -104,6 +104,26 @@ TEST(ExpandSorts, SeesThroughFunctionsOfTheKeys) {
                      Integers(3));
 }
 
+TEST(ExpandSorts, ALoneOperandOfAWordOrHalfIsNotGathered) {
+  const auto sort_of = [](const char* type, const char* compare) {
+    return Expansion(absl::Substitute(R"(
+      less { a = $0[] parameter(0)  b = $0[] parameter(1)  ROOT r = pred[] compare(a, b), $1 }
+      ENTRY e { x = $0[21,3] parameter(0)
+                ROOT r = $0[21,3] sort(x), dimensions={0}, is_stable=true, to_apply=less })",
+                                      type, compare));
+  };
+  for (const auto& [type, gathers] :
+       {std::pair("f32", false), {"bf16", false}, {"f64", true}, {"f8e5m2", true}}) {
+    const Expansion total = sort_of(type, "direction=GT, type=TOTALORDER");
+    EXPECT_EQ(total.Uses(Opcode::kGather), gathers) << type;
+    EXPECT_TRUE(total.KeepsResults(WithSpecialValues));
+    // The zeros tie, so each must keep its place and its sign.
+    EXPECT_TRUE(sort_of(type, "direction=LT").KeepsResults([](int64_t, int64_t position) {
+      return position % 7 == 0 ? 1.0 : (position % 4 == 0 ? -0.0 : 0.0);
+    }));
+  }
+}
+
 constexpr char kTwoKeys[] = R"(
     lt = pred[] compare(a, b), direction=LT  gt = pred[] compare(c, d), direction=GT
     eq = pred[] compare(b, a), direction=EQ  ne = pred[] compare(a, b), direction=NE

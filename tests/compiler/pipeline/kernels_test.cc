@@ -69,6 +69,20 @@ TEST_P(Kernels, SortsRowsOfAnyLength) {
   }
 }
 
+TEST_P(Kernels, SortsALoneOperandByEveryDigit) {
+  for (const char* shape : {"s32[3,4096]", "s32[2,8192]", "f32[1,140001]", "bf16[3,5000]"}) {
+    const std::string type(shape, std::strchr(shape, '['));
+    ExpectRight(Entry(absl::Substitute(R"(
+      x = $0 parameter(0)  y = $0 multiply(x, x)  z = $0 multiply(y, x)
+      ROOT r = $0 sort(z), dimensions={1}, is_stable=true, to_apply=less)",
+                                       shape),
+                      absl::Substitute(R"(less { a = $0[] parameter(0)  b = $0[] parameter(1)
+                                                 ROOT r = pred[] compare(a, b), direction=GT })",
+                                       type)),
+                Tolerance::kSum);
+  }
+}
+
 TEST_P(Kernels, AGpuSortsShortRowsInOneKernel) {
   const std::string program = Entry(R"(
     x = f32[6,300] parameter(0)  t = (f32[6,40], s32[6,40]) topk(x), k=40, largest=true

@@ -108,6 +108,34 @@ TEST_P(Loops, OfAFewNumbersMakeEveryPass) {
   }
 }
 
+// Follows Collatz's sequence, and notes each number's successor in an array.
+constexpr char kCollatz[] = R"(
+  halve { x = s32[] parameter(0)  two = s32[] constant(2)  ROOT r = s32[] divide(x, two) }
+  triple { x = s32[] parameter(0)  one = s32[] constant(1)  three = s32[] constant(3)
+           t = s32[] multiply(x, three)  ROOT r = s32[] add(t, one) }
+  more { s = (s32[], s32[200]) parameter(0)  x = s32[] get-tuple-element(s), index=0
+         one = s32[] constant(1)  ROOT r = pred[] compare(x, one), direction=GT }
+  step { s = (s32[], s32[200]) parameter(0)  x = s32[] get-tuple-element(s), index=0
+         seen = s32[200] get-tuple-element(s), index=1  one = s32[] constant(1)
+         odd = s32[] and(x, one)
+         nx = s32[] conditional(odd, x, x), branch_computations={halve, triple}
+         u = s32[1] reshape(nx)  ns = s32[200] dynamic-update-slice(seen, u, x)
+         ROOT r = (s32[], s32[200]) tuple(nx, ns) }
+  ENTRY e { seen = s32[200] parameter(0)  x = s32[] constant($0)
+            t = (s32[], s32[200]) tuple(x, seen)
+            ROOT w = (s32[], s32[200]) while(t), condition=more, body=step })";
+
+TEST_P(Loops, OfAFewNumbersMayBranchAndUpdateAnArray) {
+  for (const int start : {1, 2, 27}) {
+    ExpectRight(absl::Substitute(kCollatz, start), Tolerance::kExact);
+  }
+}
+
+TEST(LoopPlans, ACpuRunsOnlyShortPassesInOneKernel) {
+  EXPECT_EQ(OnlyLoop(absl::Substitute(kCollatz, 27)).body.size(), 1);
+  EXPECT_GT(OnlyLoop(LoopProgram(kRecurrent)).body.size(), 1);
+}
+
 TD_ON_EACH_DEVICE(Loops);
 
 }  // namespace
