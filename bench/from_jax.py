@@ -22,6 +22,7 @@ from tests.python import harness
 
 ROUNDS = 5
 ROUND_TRIP_MS = 20
+START_UP_ROUND_TRIP_MS = 100  # So that the waits stand out from the noise of a whole script.
 STEPS_PER_READ = 100
 TRAIN = harness.ROOT / "examples/jax/train.py"
 
@@ -91,7 +92,7 @@ def start_up(options: argparse.Namespace) -> None:
     folder = Path(tempfile.mkdtemp(dir=options.folder))
     with (
         harness.daemon(folder, "--backends", "cpu", "--log-level", "debug") as server,
-        harness.slow_link(server.address, ROUND_TRIP_MS, folder) as link,
+        harness.slow_link(server.address, START_UP_ROUND_TRIP_MS, folder) as link,
     ):
 
         def run(address: str) -> tuple[float, int]:
@@ -104,7 +105,7 @@ def start_up(options: argparse.Namespace) -> None:
         direct, both = run(server.address)
         delayed, _ = run(link.address)
     show("Programs that the server compiles, second run; first run", both - first, first, "")
-    waits = (delayed - direct) * 1e3 / ROUND_TRIP_MS
+    waits = (delayed - direct) * 1e3 / START_UP_ROUND_TRIP_MS
     show("Round trips of a script's start-up; its compile requests", waits, programs, "")
 
 

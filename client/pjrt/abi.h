@@ -23,7 +23,6 @@ struct ReceiveStream;
 }  // namespace tensord::pjrt
 
 namespace tensord {
-
 struct Layout;
 }  // namespace tensord
 
@@ -255,6 +254,7 @@ struct BufferDevice : Query<PluginBuffer, PluginDevice*> {};
 struct BufferMemory : Query<PluginBuffer, PluginMemory*> {};
 struct BufferReadyEvent : Query<PluginBuffer, PluginEvent*> {};
 struct BufferUnsafePointer : Query<PluginBuffer, const void*> {};
+struct BufferIncreaseExternalReferenceCount : Action<PluginBuffer> {};
 struct BufferCopyToDevice : Action<PluginBuffer> {
   PluginDevice* destination;
   PluginBuffer* copy;
@@ -283,6 +283,7 @@ struct ExecutableName : Query<PluginExecutable, Text> {};
 struct ExecutableNumReplicas : Query<PluginExecutable, size_t> {};
 struct ExecutableNumPartitions : Query<PluginExecutable, size_t> {};
 struct ExecutableNumOutputs : Query<PluginExecutable, size_t> {};
+struct ExecutableSizeOfGeneratedCodeInBytes : Query<PluginExecutable, int64_t> {};
 struct ExecutableOutputElementTypes : Query<PluginExecutable, List<int>> {};
 struct ExecutableOptimizedProgram : Query<PluginExecutable, Program*> {};
 struct ExecutableOutputDimensions : Action<PluginExecutable> {

@@ -58,6 +58,12 @@ namespace {
 
 void DeleteBuffer(abi::BufferDelete& args) { args.object->Delete(); }
 
+absl::Status RefuseToShareMemory(abi::BufferIncreaseExternalReferenceCount& /*args*/) {
+  return absl::UnimplementedError(
+      "a tensord array is in the server's memory, which DLPack cannot share; copy it with "
+      "numpy.asarray");
+}
+
 }  // namespace
 
 void AddBuffers(Table& table) {
@@ -65,6 +71,7 @@ void AddBuffers(Table& table) {
   const auto dims = [](Buffer buffer) { return std::span(buffer.shape().dims()); };
   table.Deletes<abi::BufferDestroy>();
   table.Handle<abi::BufferDelete, DeleteBuffer>();
+  table.Handle<abi::BufferIncreaseExternalReferenceCount, RefuseToShareMemory>();
   table.Answer<abi::BufferIsDeleted>([](Buffer buffer) { return buffer.deleted(); });
   table.Constant<abi::BufferIsOnCpu, false>();
   table.Answer<abi::BufferElementType>([](Buffer buffer) { return ToPjrtType(buffer.shape()); });

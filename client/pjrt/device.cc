@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/pjrt/interpreter_lock.h"
 #include "client/pjrt/interrupts.h"
 #include "client/pjrt/table.h"
 #include "client/pjrt/values.h"
@@ -43,6 +44,7 @@ void GetDescriptionAttributes(abi::DeviceDescriptionAttributes& args) {
 
 absl::StatusOr<DeviceInfo> CurrentInfo(const PluginDevice& device) {
   if (thread_is_compiling) return device.info;
+  const UnlockedInterpreter unlocked;
   const InterruptibleCall call;
   TD_ASSIGN_OR_RETURN(const auto devices, device.client.ListDevices(call.options()));
   const auto found = std::ranges::find(devices, device.info.name, &DeviceInfo::name);

@@ -156,6 +156,8 @@ void AddExecutables(Table& table) {
   table.Constant<abi::ExecutableNumReplicas, 1>();
   table.Constant<abi::ExecutableNumPartitions, 1>();
   table.Answer<abi::ExecutableNumOutputs>([](Compiled e) { return e.program->results.size(); });
+  table.Answer<abi::ExecutableSizeOfGeneratedCodeInBytes>(
+      [](Compiled e) { return e.program->executable.info().statistics.constant_bytes; });
   table.Answer<abi::ExecutableOutputElementTypes>(
       [](Compiled e) { return std::span(e.program->results.types); });
   table.Handle<abi::ExecutableOutputDimensions, GetOutputDimensions>();

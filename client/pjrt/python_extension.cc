@@ -9,6 +9,7 @@
 #include "client/pjrt/buffer.h"
 #include "client/pjrt/client.h"
 #include "client/pjrt/host_callbacks.h"
+#include "client/pjrt/interpreter_lock.h"
 #include "client/pjrt/interrupts.h"
 #include "client/pjrt/table.h"
 #include "core/status_macros.h"
@@ -140,6 +141,10 @@ struct PythonExtension {
   void (*stop_callbacks)() = HostCallbacks::StopAll;
   void (*close_sessions)() = CloseSessions;
   void (*set_compiling)(bool) = SetCompiling;
+  void (*use_interpreter_lock)(InterpreterLock) = [](InterpreterLock lock) {
+    static const InterpreterLock kept = lock;
+    UnlockedInterpreter::Use(&kept);
+  };
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "client/pjrt/buffer.h"
 #include "client/pjrt/client.h"
 #include "client/pjrt/event.h"
+#include "client/pjrt/interpreter_lock.h"
 #include "client/pjrt/interrupts.h"
 #include "client/pjrt/table.h"
 #include "client/pjrt/values.h"
@@ -133,6 +134,7 @@ absl::Status BufferToHost(abi::BufferToHostBuffer& args) {
 absl::StatusOr<PluginBuffer*> CopyBuffer(const PluginBuffer& buffer, PluginDevice& device) {
   if (buffer.token()) return new PluginBuffer(device, *buffer.token());
   TD_ASSIGN_OR_RETURN(const Tensor tensor, buffer.Get());
+  const UnlockedInterpreter unlocked;
   const InterruptibleCall call;
   TD_ASSIGN_OR_RETURN(Tensor copy, tensor.CopyTo(device.info.name, call.options()));
   return new PluginBuffer(device, std::move(copy));

@@ -1,5 +1,6 @@
 """Devices, transfers, donation, and what JAX reports about arrays and executables."""
 
+import gzip
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -124,6 +125,17 @@ def test_cost_and_memory_analysis() -> None:
     assert memory.argument_size_in_bytes == 2 * x.nbytes
     assert memory.output_size_in_bytes == memory.alias_size_in_bytes == x.nbytes
     assert "dot(" in compiled.as_text()
+
+
+def test_the_memory_profile_has_arrays_and_executables() -> None:
+    x = jnp.ones(3) + 1
+    profile = gzip.decompress(jax.profiler.device_memory_profile())
+    assert all(label in profile for label in (b"buffer", b"executable", str(x.device).encode()))
+
+
+def test_dlpack_is_refused() -> None:
+    with pytest.raises(JaxRuntimeError, match="DLPack cannot share"):
+        np.from_dlpack(jnp.ones(3))
 
 
 def test_a_chosen_layout() -> None:

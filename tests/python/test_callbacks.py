@@ -42,6 +42,12 @@ def test_pure_callback() -> None:
     assert_matches_cpu(jax.jit(program), normal(700, 900))
 
 
+def test_a_callback_keeps_the_x64_mode_of_its_caller() -> None:
+    with jax.enable_x64():
+        x = jnp.float64(1 + 2**-40)
+        assert jax.jit(lambda v: jax.pure_callback(lambda w: 2 * w, v, v))(x) == 2 + 2**-39
+
+
 def test_ordered_io_callbacks_keep_their_order_across_calls_and_devices() -> None:
     seen: list[int] = []
 
@@ -77,7 +83,7 @@ def test_an_exception_fails_the_result() -> None:
 
 
 def test_reading_a_value_behind_a_full_queue_of_callbacks(tmp_path: Path) -> None:
-    with harness.daemon(tmp_path, "--backends", "cpu", "--queue-bytes", "64KiB") as small:
+    with harness.daemon(tmp_path, "--backends", "cpu", "--max-queued-bytes", "64KiB") as small:
         script = """
             import jax, time
             @jax.jit
@@ -92,6 +98,19 @@ def test_reading_a_value_behind_a_full_queue_of_callbacks(tmp_path: Path) -> Non
         """
         process = harness.start_script(script, TENSORD_ADDRESS=small.address)
         assert harness.finish_script(process, timeout=60) == ("300.0\n600.0\n900.0\n", "")
+
+
+def test_a_copy_to_another_server_waits_for_a_callback(
+    server: harness.Server, tmp_path: Path
+) -> None:
+    with harness.daemon(tmp_path, "--backends", "cpu") as other:
+        script = """
+            import jax, time
+            slow = jax.jit(lambda x: jax.pure_callback(lambda v: time.sleep(0.2) or v + 1, x, x))
+            print(jax.device_put(slow(1.0), jax.devices()[-1]))
+        """
+        process = harness.start_script(script, TENSORD_ADDRESS=f"{server.address},{other.address}")
+        assert harness.finish_script(process, timeout=60) == ("2.0\n", "")
 
 
 def test_checkify() -> None:

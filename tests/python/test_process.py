@@ -1,5 +1,6 @@
 """How a script starts, fails, is interrupted and ends."""
 
+import json
 import signal
 import subprocess
 import time
@@ -98,6 +99,50 @@ def test_several_servers_and_the_default_device(server: harness.Server, tmp_path
 )
 def test_a_failure_to_start_says_why(variables: dict[str, str], expected: str) -> None:
     assert expected in errors_of("import jax; jax.devices()", **variables)
+
+
+def test_the_cpu_is_still_there_after_a_failed_start_and_a_restart() -> None:
+    output = harness.run_script("""
+        import jax, jax.extend.backend, os
+        os.environ["TENSORD_DEVICE"] = "cuda:7"
+        try:
+            jax.devices()
+        except RuntimeError:
+            del os.environ["TENSORD_DEVICE"]
+        for _ in range(2):
+            print(jax.default_backend(), len(jax.devices("cpu")), jax.config.jax_platforms)
+            jax.extend.backend.clear_backends()
+    """)
+    assert output == 2 * "tensord 1 tensord\n"
+
+
+def test_the_script_can_choose_the_platform() -> None:
+    script = "import jax; jax.config.update('jax_platforms', 'tensord'); print(jax.default_backend())"
+    assert harness.run_script(script, JAX_PLATFORMS="") == "tensord\n"
+
+
+def test_a_profile_names_the_server(server: harness.Server, tmp_path: Path) -> None:
+    (tmp_path / "tensord").mkdir()
+    profile = tmp_path / "tensord/gpubox.json"
+    profile.write_text(json.dumps({"version": 1, "address": server.address}))
+    profile.chmod(0o600)
+    script = "import jax.numpy as jnp; print(jnp.arange(4).sum())"
+    variables = {"TENSORD_ADDRESS": "gpubox", "XDG_CONFIG_HOME": str(tmp_path)}
+    assert harness.run_script(script, **variables) == "6\n"
+
+
+@pytest.mark.parametrize("has_tenants", [False, True])
+def test_only_a_daemon_without_tenants_offers_reflection(has_tenants: bool, tmp_path: Path) -> None:
+    (tmp_path / "tenants").write_text('{"version": 1, "tenants": []}')
+    flags = ["--tenants", str(tmp_path / "tenants")] if has_tenants else []
+    with harness.daemon(tmp_path, "--backends", "null", *flags) as started:
+        output = harness.run_script(f"""
+            import grpc
+            path = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+            call = grpc.insecure_channel("{started.address}").stream_stream(path)(iter([]))
+            print(call.code().name)
+        """)
+    assert output == ("UNIMPLEMENTED\n" if has_tenants else "OK\n")
 
 
 def test_the_address_local() -> None:

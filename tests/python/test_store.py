@@ -64,6 +64,8 @@ def test_like_gives_a_class_that_cannot_be_rebuilt() -> None:
     assert_same_tree(tensord.lookup("layer", like=jax.eval_shape(lambda: layer)), layer)
     with pytest.raises(ValueError, match="bias"):
         tensord.lookup("layer", like={"weights": 0, "bias": 0})
+    with pytest.raises(ValueError, match=r"'weights' was published with shape .* has \(7,\)"):
+        tensord.lookup("layer", like=Layer(jnp.ones(7), jnp.tanh))
 
 
 def test_arrays_outlive_their_script_and_stay_on_their_device() -> None:

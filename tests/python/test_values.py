@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental.sparse.linalg import spsolve
 
 from tests.python.compare import assert_matches_cpu, normal
 
@@ -99,6 +100,11 @@ LINEAR_ALGEBRA: dict[str, Function] = {
     "qr": jnp.linalg.qr,
     "eigh": by_eigh,
     "svd": by_svd,
+    "eig": jnp.linalg.eig,
+    "hessenberg": jax.scipy.linalg.hessenberg,
+    "pivoted qr": lambda a: jax.scipy.linalg.qr(a, pivoting=True),
+    "schur": jax.scipy.linalg.schur,
+    "tridiagonal": lax.linalg.tridiagonal,
 }
 
 
@@ -110,5 +116,5 @@ def test_linear_algebra(name: str, dtype: Any) -> None:
 
 
 def test_a_primitive_with_no_lowering_fails_by_name() -> None:
-    with pytest.raises(NotImplementedError, match=r"'eig'.*tensord"):
-        jnp.linalg.eig(jnp.eye(3))
+    with pytest.raises(NotImplementedError, match=r"'spsolve'.*tensord"):
+        spsolve(jnp.ones(2), jnp.arange(2), jnp.arange(3), jnp.ones(2))

@@ -11,8 +11,10 @@ from tensord import _native
 
 PLATFORM = "tensord"
 
+_LAPACK_ONLY = ("eig", "geqp3", "hessenberg", "schur", "tridiagonal")
 
-def install(before_connecting: Callable[[], None]) -> None:
+
+def install(before_restarting: Callable[[], None], before_connecting: Callable[[], None]) -> None:
     """Registers the plugin, which nothing works without, and then applies the optional hooks."""
     try:
         from jax._src.xla_bridge import register_plugin
@@ -25,7 +27,8 @@ def install(before_connecting: Callable[[], None]) -> None:
 
     register_plugin(PLATFORM, library_path=str(_native.LIBRARY), options=client_options)
 
-    for feature, hook in HOOKS.items():
+    watch_restarts = functools.partial(_watch_restarts, before_restarting)
+    for feature, hook in (HOOKS | {"the CPU after a second start": watch_restarts}).items():
         try:
             hook()
         except Exception as error:
@@ -34,6 +37,21 @@ def install(before_connecting: Callable[[], None]) -> None:
                 RuntimeWarning,
                 stacklevel=1,
             )
+
+
+def _watch_restarts(notify: Callable[[], None]) -> None:
+    """JAX starts its back ends again after a failed start, and after clear_backends."""
+    from jax._src import xla_bridge
+
+    backends, started = xla_bridge.backends, xla_bridge.backends_are_initialized
+
+    @functools.wraps(backends)
+    def backends_watched() -> Any:
+        if not started():
+            notify()
+        return backends()
+
+    xla_bridge.backends = backends_watched
 
 
 def _skip_experimental_warning() -> None:
@@ -48,13 +66,34 @@ def _allow_donation() -> None:
     mlir._platforms_with_donation.append(PLATFORM)
 
 
-def _borrow_lowering(platform: str, primitive_name: str, *, cacheable: bool = True) -> None:
-    """Lowers a primitive that has no general rule as `platform` does."""
+def _find_lowering(platform: str, primitive_name: str) -> tuple[Any, Callable[..., Any]]:
+    """Gives the primitive, and the rule that `platform` has for it."""
     from jax._src.interpreters import mlir
 
     rules = mlir._platform_specific_lowerings[platform]
     (primitive,) = (primitive for primitive in rules if primitive.name == primitive_name)
-    mlir.register_lowering(primitive, rules[primitive].rule, PLATFORM, cacheable=cacheable)
+    return primitive, rules[primitive].rule
+
+
+def _borrow_lowering(platform: str, primitive_name: str, *, cacheable: bool = True) -> None:
+    """Lowers a primitive that has no general rule as `platform` does."""
+    from jax._src.interpreters import mlir
+
+    mlir.register_lowering(*_find_lowering(platform, primitive_name), PLATFORM, cacheable=cacheable)
+
+
+def _run_on_the_client(primitive_name: str) -> None:
+    """Lowers a primitive that only LAPACK has to a callback, which runs it on JAX's CPU."""
+    from jax._src.interpreters import mlir
+
+    primitive, _ = _find_lowering("cpu", primitive_name)
+
+    def call_back(*operands: Any, **parameters: Any) -> Any:
+        compute = functools.partial(primitive.bind, **parameters)
+        return jax.pure_callback(compute, jax.eval_shape(compute, *operands), *operands)
+
+    rule = mlir.lower_fun(call_back, multiple_results=primitive.multiple_results)
+    mlir.register_lowering(primitive, rule, PLATFORM, cacheable=False)
 
 
 def _lower_checks() -> None:
@@ -89,6 +128,26 @@ def _lower_callbacks_to_host_transfers() -> None:
     callback.emit_python_callback = emit_for_any_platform
 
 
+def _keep_x64_mode_in_callbacks() -> None:
+    """`with jax.enable_x64()` holds for one thread, and callbacks run on another."""
+    from jax._src import callback
+
+    emit = callback._emit_tpu_python_callback
+
+    @functools.wraps(emit)
+    def emit_with_mode(backend: Any, ctx: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+        enabled = jax.config.jax_enable_x64
+
+        def call_with_mode(*operands: Any) -> Any:
+            with jax.enable_x64(enabled):
+                return function(*operands)
+
+        chosen = call_with_mode if backend.platform == PLATFORM else function
+        return emit(backend, ctx, chosen, *args, **kwargs)
+
+    callback._emit_tpu_python_callback = emit_with_mode
+
+
 def _announce_compiles() -> None:
     """JAX reads memory statistics as it starts a compile, and the plugin need not refresh those."""
     from jax._src import compiler
@@ -113,7 +172,9 @@ HOOKS: dict[str, Callable[[], None]] = {
     "donation": _allow_donation,
     "eigh and svd": lambda: _borrow_lowering("tpu", "eigh"),
     "callbacks": _lower_callbacks_to_host_transfers,
+    "callbacks under jax.enable_x64": _keep_x64_mode_in_callbacks,
     "jax.debug.callback": lambda: _borrow_lowering("tpu", "debug_callback", cacheable=False),
     "jax.debug.print": lambda: _borrow_lowering("tpu", "debug_print", cacheable=False),
     "checkify.check": _lower_checks,
+    **{name: functools.partial(_run_on_the_client, name) for name in _LAPACK_ONLY},
 }

@@ -13,6 +13,7 @@ from tensord import _native
 
 def install() -> None:
     plugin = _native.extension()
+    plugin.use_interpreter_lock(_native.InterpreterLock.of_this_python())
     reports, report_to = os.pipe()
     os.set_blocking(report_to, False)
     threading.Thread(

@@ -21,6 +21,8 @@ _CODES = (
 class TensordError(RuntimeError):
     """A call that failed. `code` is the name of its gRPC status code, such as "NOT_FOUND"."""
 
+    __module__ = "tensord"
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
         self.code = code
@@ -77,6 +79,15 @@ class _ErrorMethods(Structure):
 _Operation = CFUNCTYPE(c_void_p, POINTER(StoreCall))
 
 
+class InterpreterLock(Structure):
+    _fields_ = (("functions", c_void_p * 4),)
+
+    @classmethod
+    def of_this_python(cls) -> "InterpreterLock":
+        names = "PyGILState_Ensure PyEval_SaveThread PyEval_RestoreThread PyGILState_Release"
+        return cls(tuple(ctypes.cast(ctypes.pythonapi[name], c_void_p) for name in names.split()))
+
+
 class Extension(Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -93,6 +104,7 @@ class Extension(Structure):
         ("stop_callbacks", CFUNCTYPE(None)),
         ("close_sessions", CFUNCTYPE(None)),
         ("set_compiling", CFUNCTYPE(None, c_bool)),
+        ("use_interpreter_lock", CFUNCTYPE(None, InterpreterLock)),
     )
 
 

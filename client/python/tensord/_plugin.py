@@ -5,19 +5,32 @@ import jax
 from tensord import _jax_hooks, _lifetime
 
 
+class _CpuBeside:
+    """Keeps the CPU in JAX's list of platforms for as long as it takes JAX to read the list.
+
+    JAX hands a callback its arguments on the CPU, and many libraries ask for that device.
+    """
+
+    def __init__(self) -> None:
+        self._chosen: str | None = None
+
+    def add(self) -> None:
+        chosen = jax.config.jax_platforms or ""
+        if _jax_hooks.PLATFORM in chosen.split(",") and "cpu" not in chosen.split(","):
+            self._chosen = chosen
+            jax.config.update("jax_platforms", f"{chosen},cpu")
+
+    def remove(self) -> None:
+        if jax.config.jax_platforms == f"{self._chosen},cpu":
+            jax.config.update("jax_platforms", self._chosen)
+        self._chosen = None
+
+
 def initialize() -> None:
     """Registers the plugin, but only if JAX_PLATFORMS names it."""
-    chosen = jax.config.jax_platforms or ""
-    if _jax_hooks.PLATFORM not in chosen.split(","):
+    if _jax_hooks.PLATFORM not in (jax.config.jax_platforms or "").split(","):
         return
-
-    def restore_choice() -> None:
-        if jax.config.jax_platforms == f"{chosen},cpu":
-            jax.config.update("jax_platforms", chosen)
-
-    _jax_hooks.install(before_connecting=restore_choice)
+    cpu = _CpuBeside()
+    _jax_hooks.install(before_restarting=cpu.add, before_connecting=cpu.remove)
     _lifetime.install()
-    # JAX hands a callback its arguments on the CPU, and many libraries ask for that device. So the
-    # list has it for as long as it takes JAX to read the list.
-    if "cpu" not in chosen.split(","):
-        jax.config.update("jax_platforms", f"{chosen},cpu")
+    cpu.add()

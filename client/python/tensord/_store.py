@@ -1,6 +1,7 @@
 """Arrays that stay on the server: published pytrees, and weights from the server's own disk."""
 
 import ctypes
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -41,14 +42,16 @@ def lookup(name: str, *, like: Any = None) -> Any:
 
     Raises TensordError with the code NOT_FOUND if there is none. A node whose class cannot be
     rebuilt from plain data comes back as a dict of its children, unless `like` is a tree with the
-    wanted structure; the result of `jax.eval_shape` will do.
+    wanted structure and shapes; the result of `jax.eval_shape` will do.
     """
     arrays = _adopt(_plugin().lookup, _native.StoreCall(name=_native.Text.of(name)))
     structure = arrays.pop(_STRUCTURE_KEY, None)
-    tree: Any = arrays
-    if structure is not None:
-        tree, arrays = _trees.unflatten(arrays, np.asarray(structure).tobytes().decode())
-    return tree if like is None else _trees.shape_like(arrays, like)
+    if structure is None:
+        return arrays if like is None else _trees.shape_like(arrays, like)
+    description = np.asarray(structure).tobytes().decode()
+    if like is None:
+        return _trees.unflatten(arrays, description)
+    return _trees.shape_like(_trees.leaves_of(arrays, description), like)
 
 
 def unpublish(name: str) -> None:
@@ -62,13 +65,13 @@ def list_published() -> list[str]:
         return sorted({str(entry.name) for entry in entries})
 
 
-def load_safetensors(name: str, *, device: Any = None) -> dict[str, jax.Array]:
+def load_safetensors(name: str, *, device: "jax.Device | None" = None) -> dict[str, jax.Array]:
     """Loads a safetensors file from the server's disk. `name` is relative to its --weights-dir."""
     devices = _devices()
     if device is not None and device not in devices:
         raise ValueError(f"expected one of the devices {devices}, got {device!r}")
     call = _native.StoreCall(name=_native.Text.of(name), device=0 if device is None else device.id)
-    return _adopt(_plugin().load_safetensors, call)
+    return _adopt(_plugin().load_safetensors, call, commit=device is not None)
 
 
 def _devices() -> list[Any]:
@@ -103,12 +106,17 @@ def _entries(operation: Any, call: _native.StoreCall) -> Iterator[list[_native.L
         raise RuntimeError(f"tensord cannot hand the server's arrays to JAX {jax.__version__}")
 
 
-def _adopt(operation: Any, call: _native.StoreCall) -> dict[str, jax.Array]:
+def _adopt(operation: Any, call: _native.StoreCall, commit: bool = False) -> dict[str, jax.Array]:
     with _entries(operation, call) as entries:
-        return {str(entry.key): _adopt_one(entry) for entry in entries}
+        return {str(entry.key): _adopt_one(entry, commit) for entry in entries}
 
 
-def _adopt_one(entry: _native.ListedTensor) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=1)
+def _convert(array: jax.Array, dtype: Any) -> jax.Array:
+    return array.astype(dtype)
+
+
+def _adopt_one(entry: _native.ListedTensor, commit: bool) -> jax.Array:
     """The plugin answers an upload from an entry's address with that entry's tensor."""
     shape = tuple(entry.dims[: entry.rank])
     dtype = jnp.dtype(_numpy_name(str(entry.type)))
@@ -119,8 +127,8 @@ def _adopt_one(entry: _native.ListedTensor) -> jax.Array:
     narrowed = jax.dtypes.canonicalize_dtype(dtype)
     with jax.ensure_compile_time_eval():
         with jax.enable_x64(), jax.default_device(device):
-            array = jax.device_put(stand_in, device if entry.device != 0 else None)
-        return array if narrowed == dtype else jax.jit(lambda x: x.astype(narrowed))(array)
+            array = jax.device_put(stand_in, device if commit or entry.device != 0 else None)
+        return array if narrowed == dtype else _convert(array, narrowed)
 
 
 def _numpy_name(hlo_name: str) -> str:

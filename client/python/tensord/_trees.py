@@ -28,10 +28,15 @@ def flatten(tree: Any) -> tuple[dict[str, Any], str | None]:
     return leaves, None if is_flat and 0 < len(leaves) == len(tree) else repr(description)
 
 
-def unflatten(arrays: dict[str, jax.Array], description: str) -> tuple[Any, dict[str, jax.Array]]:
-    """Gives the tree, and its leaves by key."""
+def unflatten(arrays: dict[str, jax.Array], description: str) -> Any:
+    return _rebuild(ast.literal_eval(description), arrays, {}, make_nodes=True)
+
+
+def leaves_of(arrays: dict[str, jax.Array], description: str) -> dict[str, jax.Array]:
+    """Gives the leaves by key, whatever has become of the classes that held them."""
     leaves: dict[str, jax.Array] = {}
-    return _rebuild(ast.literal_eval(description), arrays, leaves), leaves
+    _rebuild(ast.literal_eval(description), arrays, leaves, make_nodes=False)
+    return leaves
 
 
 def shape_like(leaves: dict[str, jax.Array], like: Any) -> Any:
@@ -39,6 +44,9 @@ def shape_like(leaves: dict[str, jax.Array], like: Any) -> Any:
     _describe(like, (), wanted, unwrap_keys=False)
     if different := sorted(wanted.keys() ^ leaves.keys()):
         raise ValueError(f"only one of `like` and the published tree has the arrays {different}")
+    for key, leaf in wanted.items():
+        if getattr(leaf, "shape", found := leaves[key].shape) != found:
+            raise ValueError(f"{key!r} was published with shape {found}, but `like` has {leaf.shape}")
     return jax.tree.unflatten(jax.tree.structure(like), [leaves[key] for key in wanted])
 
 
@@ -82,7 +90,7 @@ def _literal(value: Any) -> str | None:
 
 
 def _rebuild(
-    description: Description, arrays: dict[str, jax.Array], leaves: dict[str, jax.Array]
+    description: Description, arrays: dict[str, jax.Array], leaves: dict[str, jax.Array], make_nodes: bool
 ) -> Any:
     match description:
         case ("array", key):
@@ -90,8 +98,8 @@ def _rebuild(
         case ("random key", key, implementation):
             leaves[key] = jax.random.wrap_key_data(arrays[key], impl=implementation)
         case ("node", module, name, auxiliary, described):
-            children = {label: _rebuild(x, arrays, leaves) for label, x in described.items()}
-            return _make_node(_find_class(module, name), auxiliary, children)
+            children = {label: _rebuild(x, arrays, leaves, make_nodes) for label, x in described.items()}
+            return _make_node(_find_class(module, name) if make_nodes else None, auxiliary, children)
         case _:
             raise ValueError(f"a newer tensord published this structure: {description!r}")
     return leaves[key]
