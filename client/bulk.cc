@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "core/status_macros.h"
-#include "proto/protocol.h"
 
 namespace tensord::client {
 namespace {
@@ -58,20 +57,22 @@ Bulk::Bulk(std::shared_ptr<SessionLink> link, const ClientOptions& options)
       shared_memory_(RequestSharedMemory(*link_, options)) {}
 
 void Bulk::Add(Direction direction, const std::shared_ptr<Transfer>& transfer) {
-  const bool added = queues_[static_cast<int>(direction)].Add(transfer);
-  const absl::Status status = added ? StartStripes(direction) : link_->health();
+  Route& route = direction == Direction::kUp ? up_[ThreadQueue()] : down_;
+  const bool added = route.chunks.Add(transfer);
+  const absl::Status status = added ? StartStripes(direction, route) : link_->health();
   if (!status.ok()) transfer->End(status);
 }
 
-absl::Status Bulk::StartStripes(Direction direction) {
-  ChunkQueue& queue = queues_[static_cast<int>(direction)];
+absl::Status Bulk::StartStripes(Direction direction, Route& route) {
+  ChunkQueue& queue = route.chunks;
   const int64_t wanted = std::min<int64_t>(1 + queue.bytes() / kBytesPerStripe, stripe_count_);
+  const bool has_slots = &route == &down_ || &route == &up_.front();
   const std::lock_guard lock(mutex_);
   if (closed_) return link_->health();
-  for (int& started = started_[static_cast<int>(direction)]; started < wanted; ++started) {
+  for (int& started = route.stripes; started < wanted; ++started) {
     if (started == 0) HaveFreedBuffersKept();
-    const StripeSetup setup{direction, stripe_count_,
-                            SlotOf(shared_memory_.bytes(), direction, started, stripe_count_)};
+    StripeSetup setup{direction, stripe_count_};
+    if (has_slots) setup.slot = SlotOf(shared_memory_.bytes(), direction, started, stripe_count_);
     const absl::Status status = threads_.Start(
         [self = shared_from_this(), &queue, setup] { RunStripe(*self->link_, queue, setup); });
     if (!status.ok()) return started > 0 ? absl::OkStatus() : status;
@@ -96,7 +97,8 @@ void Bulk::ReturnBytes(int64_t bytes) {
 }
 
 ThreadGroup Bulk::Close() {
-  for (ChunkQueue& queue : queues_) queue.Close();
+  down_.chunks.Close();
+  for (Route& route : up_) route.chunks.Close();
   const std::lock_guard lock(mutex_);
   closed_ = true;
   return std::move(threads_);

@@ -13,10 +13,13 @@
 #include "client/process.h"
 #include "client/stripe.h"
 #include "proto/posix.h"
+#include "proto/protocol.h"
 
 namespace tensord::client {
 
-// Each direction has its own stripes, which start when they are first needed. Thread-safe.
+// Each direction has its own stripes, which start when they are first needed. So have the uploads
+// of each Request.queue, since a stripe waits with an upload until that queue finds memory for it.
+// Thread-safe.
 class Bulk : public std::enable_shared_from_this<Bulk> {
  public:
   Bulk(std::shared_ptr<SessionLink> link, const ClientOptions& options);
@@ -32,18 +35,23 @@ class Bulk : public std::enable_shared_from_this<Bulk> {
   ThreadGroup Close();
 
  private:
-  absl::Status StartStripes(Direction direction);
+  struct Route {
+    ChunkQueue chunks;
+    int stripes = 0;  // Guarded by mutex_.
+  };
+
+  absl::Status StartStripes(Direction direction, Route& route);
 
   const std::shared_ptr<SessionLink> link_;
   const int stripe_count_;
   const wire::Mapping shared_memory_;
-  std::array<ChunkQueue, 2> queues_;
+  Route down_;
+  std::array<Route, wire::kHighestQueue + 1> up_;
 
   std::mutex mutex_;
   std::condition_variable bytes_returned_;
   int64_t held_bytes_ = 0;
   bool closed_ = false;
-  std::array<int, 2> started_{};
   ThreadGroup threads_;
 };
 

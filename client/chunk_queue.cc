@@ -40,6 +40,11 @@ bool ChunkQueue::WaitForChunks() {
   return !transfers_.empty();
 }
 
+void ChunkQueue::WaitForChunks(std::chrono::milliseconds longest) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, longest, [&] { return closed_ || !transfers_.empty(); });
+}
+
 int64_t ChunkQueue::bytes() {
   const std::lock_guard lock(mutex_);
   return bytes_;

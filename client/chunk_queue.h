@@ -3,6 +3,7 @@
 
 #include <absl/status/status.h>
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -29,6 +30,7 @@ class ChunkQueue {
   std::optional<Chunk> Take(int64_t most_bytes);
   // False once the queue is closed and empty.
   bool WaitForChunks();
+  void WaitForChunks(std::chrono::milliseconds longest);
   int64_t bytes();
 
   void Close();

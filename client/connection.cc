@@ -144,11 +144,8 @@ absl::Status Connection::Upload(HostArray array, uint64_t handle, const std::str
   upload.set_device(device);
   upload.set_tensor(handle);
   const int64_t size = array.shape.byte_size();
-  // The stripes may be waiting with an upload that is queued behind a callback's own execution.
-  const v1::Welcome& limits = link_->welcome();
-  if (size > (ThreadQueue() == 0 ? limits.max_inline_bytes() : limits.max_program_bytes())) {
+  if (size > link_->welcome().max_inline_bytes())
     return UploadInBulk(std::move(array), request, call);
-  }
   upload.mutable_data()->resize(size);
   PackBytes(array, 0, size, reinterpret_cast<std::byte*>(upload.mutable_data()->data()));
   return link_->Send(request);

@@ -18,6 +18,8 @@ namespace {
 constexpr int64_t kLongestCallBytes = int64_t{128} << 20;
 constexpr int64_t kSmallestShareBytes = int64_t{4} << 20;
 constexpr int kWritesAhead = 2;
+// For the same reason, a call that has run out of chunks to upload waits this long for more.
+constexpr std::chrono::milliseconds kLingerTime{50};
 constexpr int64_t kChunksPerSlot = 4;
 constexpr int64_t kSlotAlignment = 64;
 
@@ -122,6 +124,14 @@ class Stripe {
 
   static absl::Status EndedEarly() { return absl::UnavailableError("the call ended early"); }
 
+  absl::Status AwaitWrites(int most_unfinished) {
+    while (stream_->unfinished_writes() > most_unfinished) {
+      TD_ASSIGN_OR_RETURN(const wire::ClientStream::Polled polled, Poll());
+      if (polled.end) return EndedEarly();
+    }
+    return {};
+  }
+
   wire::Outgoing ChunkMessage(const Chunk& chunk, std::shared_ptr<const Loan> loan,
                               int64_t& used) const {
     v1::TransferToServerRequest header;
@@ -140,18 +150,36 @@ class Stripe {
     return wire::Serialize(header, wire::Bytes(packed.get(), range.size()), packed);
   }
 
+  // Drops those of the first `sent` chunks whose tensors the session has acknowledged, and gives
+  // their size.
+  int64_t ForgetArrived(size_t& sent) {
+    int64_t bytes = 0;
+    for (; sent > 0 && backlog_.front().transfer->succeeded(); --sent, backlog_.pop_front()) {
+      bytes += backlog_.front().size;
+    }
+    return bytes;
+  }
+
   absl::Status Upload() {
     size_t sent = 0;
     int64_t used = 0;
-    for (; HasRoom(used, call_bytes_) && HasChunk(sent); ++sent) {
-      std::shared_ptr<const Loan> loan = backlog_[sent].transfer->Borrow();
+    int64_t arrived = 0;
+    bool has_part = false;  // Only the end of the call acknowledges one.
+    while (HasRoom(used, arrived + call_bytes_) && HasChunk(sent)) {
+      const Chunk& chunk = backlog_[sent++];
+      std::shared_ptr<const Loan> loan = chunk.transfer->Borrow();
       if (loan == nullptr) continue;
-      stream_->Write(ChunkMessage(backlog_[sent], std::move(loan), used));
-      bulk_bytes_moved += backlog_[sent].size;
-      while (stream_->unfinished_writes() >= kWritesAhead) {
-        TD_ASSIGN_OR_RETURN(const wire::ClientStream::Polled polled, Poll());
-        if (polled.end) return EndedEarly();
+      has_part |= chunk.transfer->part_offset().has_value();
+      wire::Outgoing message = ChunkMessage(chunk, std::move(loan), used);
+      message.more_follows = message.more_follows && HasChunk(sent);
+      stream_->Write(std::move(message));
+      bulk_bytes_moved += chunk.size;
+      TD_RETURN_IF_ERROR(AwaitWrites(kWritesAhead - 1));
+      if (!has_part && !HasChunk(sent)) {
+        TD_RETURN_IF_ERROR(AwaitWrites(0));
+        queue_.WaitForChunks(kLingerTime);
       }
+      arrived += ForgetArrived(sent);
     }
     if (used > 0) {
       stream_->CloseWrites();

@@ -61,6 +61,7 @@ class Transfer {
 
   bool ended() const { return ended_; }
   bool failed() const { return failed_; }
+  bool succeeded() const { return ended_ && !failed_; }
 
  private:
   const int64_t size_;

@@ -24,7 +24,7 @@ services:
     cap_drop: [ALL]
     security_opt:
       - no-new-privileges:true
-    # With BACKEND=cuda:
+    # With BACKEND=cuda, and Compose 2.30 or later:
     # gpus: all
 
   prometheus:

@@ -18,4 +18,4 @@ target_link_libraries(td_messages PUBLIC protobuf::libprotobuf)
 
 td_library(td_proto)
 target_compile_definitions(td_proto PRIVATE TENSORD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(td_proto PUBLIC td_core td_messages)
+target_link_libraries(td_proto PUBLIC td_core td_messages PRIVATE nlohmann_json::nlohmann_json)

@@ -12,6 +12,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <nlohmann/json.hpp>
+#include <tuple>
 
 #include "core/file.h"
 #include "core/status_macros.h"
@@ -24,12 +26,28 @@ namespace json = google::protobuf::util;
 
 constexpr size_t kMaxNameLength = 64;
 
+// Says only where the fault is: both parsers' messages quote the text, which may be a secret.
+absl::Status Malformed(std::string_view text, std::string_view complaint) {
+  try {
+    std::ignore = nlohmann::json::parse(text);
+  } catch (const nlohmann::json::parse_error& error) {
+    const auto line = 1 + std::ranges::count(text.substr(0, error.byte - 1), '\n');
+    return absl::InvalidArgumentError(absl::StrCat("it is not JSON, at or before line ", line));
+  } catch (const nlohmann::json::exception&) {
+    return absl::InvalidArgumentError("one of its numbers is too large");
+  }
+  const std::string_view field =
+      complaint.starts_with('(') ? complaint.substr(1, complaint.find(')') - 1) : "";
+  return absl::InvalidArgumentError(absl::StrCat(
+      field.empty() ? "one of its values" : wire::Quoted(field), " has the wrong type"));
+}
+
 absl::Status ParseSettings(const std::string& text, google::protobuf::Message& settings) {
   // The version comes first, since a later one may have fields that this release does not know.
   json::JsonParseOptions lenient;
   lenient.ignore_unknown_fields = true;
-  if (!json::JsonStringToMessage(text, &settings, lenient).ok()) {
-    return absl::InvalidArgumentError("it is not JSON, or one of its values has the wrong type");
+  if (const auto read = json::JsonStringToMessage(text, &settings, lenient); !read.ok()) {
+    return Malformed(text, std::string(read.message()));
   }
   const uint32_t version = settings.GetReflection()->GetUInt32(
       settings, settings.GetDescriptor()->FindFieldByName("version"));

@@ -12,6 +12,7 @@ std::string AsHolder(const std::string& tenant) { return "tenant '" + tenant + "
 Allotment::Allotment(std::string name, const Machine& machine)
     : tenant(std::move(name)),
       sessions(AsHolder(tenant), "sessions"),
+      calls(AsHolder(tenant), "open calls"),
       executables(AsHolder(tenant), "executables"),
       queued_bytes(AsHolder(tenant), "queued_bytes"),
       compiles(AsHolder(tenant), "compiles"),

@@ -22,6 +22,7 @@ struct Allotment {
   const std::string tenant;
   std::atomic<bool> admin = false;
   Quota sessions;
+  Quota calls;  // In progress. It follows from the sessions that the tenant may have.
   Quota executables;
   Quota queued_bytes;
   Quota compiles;

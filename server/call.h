@@ -39,6 +39,8 @@ class ReplySink {
   virtual void Deliver(Answer answer) = 0;
 };
 
+// Its request counts as queued for as long as it lives, answered or not. So whatever a request
+// leaves waiting in the daemon must hold its call.
 class Call {
  public:
   Call(uint64_t id, std::shared_ptr<ReplySink> sink, Stopwatch stopwatch)
@@ -50,15 +52,15 @@ class Call {
 
   // Thread-safe. Only the first answer counts.
   void Reply(Answer::Finish finish, bool waits_for_device = false) {
-    if (answered_.exchange(true)) return;
-    const std::shared_ptr<ReplySink> sink = std::move(sink_);
-    if (wants_reply()) sink->Deliver({id_, std::move(finish), waits_for_device, sink, stopwatch_});
+    if (answered_.exchange(true) || !wants_reply()) return;
+    sink_->Deliver({id_, std::move(finish), waits_for_device, sink_, stopwatch_});
   }
   void Fail(const absl::Status& error) {
     Reply([error](v1::Reply&) { return error; });
   }
 
   // These are guarded by the session's lock.
+  uint32_t queue = 0;
   // Stops the call's work.
   std::function<void(const absl::Status&)> stop;
   // The tensor that the call fills from outside its device's lane, if any.
@@ -68,7 +70,7 @@ class Call {
 
  private:
   const uint64_t id_;
-  std::shared_ptr<ReplySink> sink_;
+  const std::shared_ptr<ReplySink> sink_;
   const Stopwatch stopwatch_;
   std::atomic<bool> answered_ = false;
 };

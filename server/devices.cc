@@ -3,10 +3,18 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
+
 #include "backends/registry.h"
 #include "proto/protocol.h"
 
 namespace tensord::server {
+namespace {
+
+// The error that repeats a name stays with a request's results.
+constexpr size_t kMaxBackendNameBytes = 32;
+
+}  // namespace
 
 DeviceSet::DeviceSet(const OwnedDevices& devices) : devices_(devices) {
   // CPU devices share one pool of threads, which is quickest when one thread enters it.
@@ -22,7 +30,7 @@ absl::StatusOr<backends::Device*> DeviceSet::Find(const std::string& name) const
   for (const auto& device : devices_) {
     if (name.empty() || device->info().name == name) return device.get();
   }
-  const std::string backend = name.substr(0, name.find(':'));
+  const std::string backend = name.substr(0, std::min(name.find(':'), kMaxBackendNameBytes));
   std::vector<std::string> names;
   bool has_backend = false;
   for (const auto& device : devices_) {

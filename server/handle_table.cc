@@ -52,6 +52,12 @@ absl::Status HandleTable::CheckRoom(size_t count) const {
       entries_.size(), count, max_handles_));
 }
 
+absl::StatusOr<HandleTable::Room> HandleTable::SetAside(size_t count) {
+  TD_RETURN_IF_ERROR(CheckRoom(*set_aside_ + count));
+  *set_aside_ += count;
+  return Room(nullptr, [total = set_aside_, count](void*) { *total -= count; });
+}
+
 uint64_t HandleTable::Add(Entry entry) {
   Bind(next_handle_, std::move(entry));
   return next_handle_++;

@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/status/statusor.h>
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -21,6 +22,9 @@ class HandleTable {
   using Entry =
       std::variant<absl::Status, std::shared_ptr<Buffer>, std::shared_ptr<ProgramPromise>>;
 
+  // Stands for handles that are yet to be picked, until its last copy goes, on any thread.
+  using Room = std::shared_ptr<void>;
+
   // Of tensors that have their memory, and of programs.
   struct Totals {
     int64_t tensors = 0;
@@ -34,6 +38,8 @@ class HandleTable {
   absl::Status Claim(std::span<const uint64_t> handles);
   void Bind(uint64_t handle, Entry entry) { entries_[handle] = std::move(entry); }
   absl::Status CheckRoom(size_t count) const;
+  // Like CheckRoom, but also counts all that is set aside already.
+  absl::StatusOr<Room> SetAside(size_t count);
   // Picks a handle that no other session, and no other run of the daemon, is likely to have used.
   uint64_t Add(Entry entry);
 
@@ -52,6 +58,7 @@ class HandleTable {
 
   const int64_t max_handles_;
   uint64_t next_handle_;
+  const std::shared_ptr<std::atomic<size_t>> set_aside_ = std::make_shared<std::atomic<size_t>>();
   absl::flat_hash_map<uint64_t, Entry> entries_;
 };
 

@@ -11,21 +11,25 @@ JobThreads::~JobThreads() {
   if (last_finished_.joinable()) last_finished_.join();
 }
 
-void JobThreads::Submit(std::function<void()> job) {
+void JobThreads::Submit(const std::string& tenant, std::function<void()> job) {
   const std::lock_guard lock(mutex_);
-  jobs_.push_back(std::move(job));
-  if (threads_.size() < max_threads_) threads_.emplace_back([this] { Work(); });
+  Queue& queue = queues_[tenant];
+  queue.jobs.push_back(std::move(job));
+  if (queue.threads == threads_per_tenant_) return;
+  threads_.emplace_back([this, &queue] { Work(queue); });
+  ++queue.threads;
 }
 
-void JobThreads::Work() {
+void JobThreads::Work(Queue& queue) {
   std::unique_lock lock(mutex_);
-  while (!jobs_.empty()) {
-    std::function<void()> job = std::move(jobs_.front());
-    jobs_.pop_front();
+  while (!queue.jobs.empty()) {
+    std::function<void()> job = std::move(queue.jobs.front());
+    queue.jobs.pop_front();
     lock.unlock();
     std::exchange(job, nullptr)();
     lock.lock();
   }
+  --queue.threads;
   const auto self = std::ranges::find(threads_, std::this_thread::get_id(), &std::thread::get_id);
   std::thread previous = std::exchange(last_finished_, std::move(*self));
   threads_.erase(self);

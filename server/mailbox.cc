@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "proto/convert.h"
 #include "proto/framing.h"
@@ -13,9 +12,20 @@ namespace tensord::server {
 namespace {
 
 constexpr size_t kMaxRepliesPerBatch = 256;
+// A short request can have a long reply.
+constexpr size_t kFullBatchBytes = size_t{1} << 20;
 // With this much queued, the client is not waiting for each reply, and replies are gathered.
 constexpr int64_t kDeepQueueWeight = 256 << 10;
 constexpr std::chrono::milliseconds kGatheringTime{2};
+
+void AppendReply(const Answer& answer, std::string& batch) {
+  v1::Reply reply;
+  const absl::Status status = answer.finish(reply);
+  if (!status.ok()) *reply.mutable_error() = wire::ToProto(status);
+  reply.set_id(answer.id);
+  answer.stopwatch.Stop();
+  wire::AppendElement(v1::SessionReply::kRepliesFieldNumber, reply, batch);
+}
 
 }  // namespace
 
@@ -161,25 +171,18 @@ void Mailbox::WakeWriter() {
 
 // Turns the first answers into the next batch. Quick ones never share it with one that waits.
 void Mailbox::NumberAnswers(std::unique_lock<std::mutex>& lock) {
-  std::vector<Answer> taken;
-  const bool waits = answers_.front().waits_for_device;
-  while (!answers_.empty() && answers_.front().waits_for_device == waits &&
-         taken.size() < kMaxRepliesPerBatch) {
-    taken.push_back(std::move(answers_.front()));
-    answers_.pop_front();
-  }
-  lock.unlock();
   auto batch = std::make_shared<std::string>();
-  for (const Answer& answer : taken) {
-    v1::Reply reply;
-    const absl::Status status = answer.finish(reply);
-    if (!status.ok()) *reply.mutable_error() = wire::ToProto(status);
-    reply.set_id(answer.id);
-    answer.stopwatch.Stop();
-    wire::AppendElement(v1::SessionReply::kRepliesFieldNumber, reply, *batch);
+  const bool waits = answers_.front().waits_for_device;
+  for (size_t left = std::min(answers_.size(), kMaxRepliesPerBatch);
+       left > 0 && batch->size() < kFullBatchBytes && !closed_ &&
+       answers_.front().waits_for_device == waits;
+       --left) {
+    Answer answer = std::move(answers_.front());
+    answers_.pop_front();
+    lock.unlock();
+    AppendReply(std::exchange(answer, {}), *batch);
+    lock.lock();
   }
-  taken.clear();
-  lock.lock();
   kept_bytes_ += std::ssize(*batch);
   kept_.push_back(std::move(batch));
 }

@@ -1,6 +1,7 @@
 // What the operator decides.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <string>
@@ -31,6 +32,9 @@ struct ServiceOptions {
   // After this long without work, pooled memory goes back to the system.
   std::chrono::milliseconds idle_time = std::chrono::seconds(10);
 };
+
+// The RPCs that a tenant may have in progress, each of which takes a thread.
+inline int64_t MaxCallsFor(int64_t sessions) { return 8 * std::max<int64_t>(sessions, 32); }
 
 // The largest tensor whose bytes travel on the Session stream.
 inline constexpr int64_t kMaxInlineBytes = int64_t{32} << 10;

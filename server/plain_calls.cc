@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/status_macros.h"
+#include "proto/convert.h"
 #include "server/calls.h"
 
 namespace tensord::server {
@@ -34,6 +35,11 @@ absl::Status CallerGone() { return absl::CancelledError("the caller has gone"); 
 
 class PlainRequest::Latch final : public ReplySink {
  public:
+  Latch(Quota& queued_bytes, int64_t weight) : queued_bytes_(queued_bytes), weight_(weight) {
+    queued_bytes_.Add(weight_);
+  }
+  ~Latch() override { queued_bytes_.Add(-weight_); }
+
   void Deliver(Answer answer) override {
     const std::lock_guard lock(mutex_);
     finish_ = std::move(answer.finish);
@@ -53,13 +59,19 @@ class PlainRequest::Latch final : public ReplySink {
   }
 
  private:
+  Quota& queued_bytes_;
+  const int64_t weight_;
   std::mutex mutex_;
   std::condition_variable delivered_;
   Answer::Finish finish_;
 };
 
 PlainRequest::PlainRequest(Session& session, v1::Request request)
-    : session_(session), id_(session.NewRequestId()), latch_(std::make_shared<Latch>()) {
+    : session_(session),
+      id_(session.NewRequestId()),
+      latch_(std::make_shared<Latch>(
+          session.queued_bytes(),
+          static_cast<int64_t>(request.ByteSizeLong()) + wire::WeightOf(request))) {
   request.set_id(id_);
   absl::Status status = session_.Handle(request, latch_);
   if (!status.ok()) latch_->Deliver({.finish = [status](v1::Reply&) { return status; }});

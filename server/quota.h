@@ -24,6 +24,7 @@ class Quota {
 
   int64_t used() const { return used_; }
   int64_t limit() const { return limit_; }
+  bool full() const { return used_ >= limit_; }
   // Takes nothing away from a holder who has more.
   void set_limit(int64_t limit) { limit_ = limit; }
 

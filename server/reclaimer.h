@@ -19,6 +19,7 @@ class ReclaimSource {
   virtual backends::MemoryAccount& AccountOn(const backends::Device& device) = 0;
   // Frees some of the device's memory, but none of that session's. False if there is none to take.
   virtual bool ReclaimFor(uint64_t session_number, const backends::Device& device) = 0;
+  virtual void MakeRoomForAProgram() = 0;
 };
 
 // A cheap value, which may outlive its session.
@@ -35,6 +36,9 @@ class Reclaimer {
                                                              int64_t bytes) const {
     return device.Allocate(bytes, &AccountOn(device));
   }
+
+  // In the quota of executables. The caller must hold no lock.
+  void MakeRoomForAProgram() const { source_->MakeRoomForAProgram(); }
 
   // The most that the tenant could have.
   int64_t LimitOn(const backends::Device& device) const {

@@ -107,6 +107,9 @@ class DaemonService final : public Service {
  private:
   absl::Status Route(const std::string& method, wire::ServerStream& stream) {
     TD_ASSIGN_OR_RETURN(const Identity caller, tenants_.Identify(stream.caller()));
+    const absl::StatusOr<Quota::Ticket> call = caller.tenant->allotment().calls.TakeOne();
+    // With this code clients try again, as they should once another call has ended.
+    if (!call.ok()) return absl::UnavailableError(call.status().message());
     if (method == wire::kSessionMethod) return ServeSession(*machine_, caller, stream);
     TD_ASSIGN_OR_RETURN(const Visit record,
                         caller.tenant->FindSession(stream.session(), caller.credential));

@@ -72,6 +72,7 @@ Session::Session(Machine& machine, Allotment& allotment, Oversight& oversight, R
       handles_(machine.options.max_handles) {}
 
 absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySink>& sink) {
+  if (request.has_compile() && !request.compile().has_target()) reclaimer_.MakeRoomForAProgram();
   const std::lock_guard lock(mutex_);
   TD_RETURN_IF_ERROR(end_reason_);
   const uint64_t id = request.id();
@@ -106,7 +107,7 @@ absl::Status Session::Dispatch(v1::Request& request, const CallPtr& call) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "a request's queue must be at most %d, got %d", wire::kHighestQueue, request.queue()));
   }
-  queue_ = request.queue();
+  call->queue = queue_ = request.queue();
   switch (request.kind_case()) {
     case v1::Request::kListDevices:
       return ListDevices(request.list_devices(), call);
@@ -183,6 +184,11 @@ bool Session::HasUsed(const backends::Device& device) {
   return std::ranges::any_of(lanes_, [&](const auto& lane) { return lane.first.first == &device; });
 }
 
+bool Session::HoldsPrograms() {
+  const std::lock_guard lock(mutex_);
+  return handles_.Count().programs > 0;
+}
+
 Lane& Session::LaneOf(backends::Device& device) {
   std::shared_ptr<Lane>& lane = lanes_[{&device, queue_}];
   if (lane == nullptr)
@@ -203,7 +209,7 @@ void Session::RunInBackground(JobThreads& pool, const CallPtr& call,
                               std::function<void(std::stop_token)> job) {
   const std::stop_source source;
   call->stop = [source](const absl::Status&) { source.request_stop(); };
-  pool.Submit([stop = source.get_token(), job = std::move(job)] {
+  pool.Submit(allotment_.tenant, [stop = source.get_token(), job = std::move(job)] {
     if (!stop.stop_requested()) job(stop);
   });
 }
@@ -272,14 +278,13 @@ absl::Status Session::Synchronize(const CallPtr& call) {
     };
     call->Reply(finish, /*waits_for_device=*/true);
   });
+  // The work of lower queues may be waiting for whoever asks.
   for (const auto& [place, lane] : lanes_) {
-    if (place.second < queue_) continue;  // Its work may be waiting for whoever asks.
+    if (place.second < queue_) continue;
     lane->Enqueue(MakeTask([join](const absl::Status&) { return Progress::kDone; }));
   }
-  for (const auto& [id, open] : calls_) {
-    const CallPtr other = open.lock();
-    const BufferPtr filling = other ? other->filling.lock() : nullptr;
-    if (filling != nullptr) filling->OnSet([join](const Buffer::Outcome&) {});
+  for (const auto& [queue, fillings] : fillings_) {
+    if (queue >= queue_) fillings->Hold(join);
   }
   return {};
 }

@@ -19,6 +19,7 @@
 #include "server/execute_task.h"
 #include "server/handle_table.h"
 #include "server/machine.h"
+#include "server/open_fillings.h"
 #include "server/transfers.h"
 
 namespace tensord::server {
@@ -48,7 +49,9 @@ class Session : public std::enable_shared_from_this<Session> {
   // For a request that does not come from the session's stream.
   uint64_t NewRequestId() { return next_request_id_++; }
   Transfers& transfers() { return *transfers_; }
+  Quota& queued_bytes() { return allotment_.queued_bytes; }
   bool HasUsed(const backends::Device& device);
+  bool HoldsPrograms();
   // Fills in what it holds and runs.
   void Summarize(v1::ListSessionsReply::Session& summary);
 
@@ -63,8 +66,8 @@ class Session : public std::enable_shared_from_this<Session> {
   // Calls back with the value as it is at this point in the order of requests.
   void Observe(const BufferPtr& buffer, Buffer::Callback callback);
   // Runs `job` on a pool's thread, without the lock. Cancelling the call stops its token.
-  static void RunInBackground(JobThreads& pool, const CallPtr& call,
-                              std::function<void(std::stop_token)> job);
+  void RunInBackground(JobThreads& pool, const CallPtr& call,
+                       std::function<void(std::stop_token)> job);
   // Take the lock. They give daemon-picked handles, and belong in an Answer's `finish`.
   absl::StatusOr<uint64_t> Adopt(HandleTable::Entry entry);
   absl::Status Describe(uint64_t chosen_handle, const BufferPtr& buffer, v1::TensorInfo& info);
@@ -82,21 +85,24 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status Execute(const v1::ExecuteRequest& request, const CallPtr& call);
   absl::Status ServeExchange(v1::ExchangeRequest& request, const CallPtr& call);
   absl::StatusOr<std::vector<TaskArgument>> FindArguments(const v1::ExecuteRequest& request,
-                                                          const LoadedProgram& program);
+                                                          const LoadedProgram& program,
+                                                          const CallPtr& call);
   std::function<void(const absl::Status&)> ExecuteReplier(const v1::ExecuteRequest& request,
                                                           const ExecutionSpec& spec,
                                                           backends::Device& device,
-                                                          const CallPtr& call);
+                                                          const CallPtr& call,
+                                                          HandleTable::Room room);
   // Gives the serial number of the execution's task.
   uint64_t Enqueue(backends::Device& device, ExecutionSpec spec);
   // `buffer`, or a queued copy of it whose elements lie as `shape` has them.
-  BufferPtr InLayout(const BufferPtr& buffer, const Shape& shape);
+  BufferPtr InLayout(const BufferPtr& buffer, const Shape& shape, const CallPtr& call);
 
   // session_transfers.cc
   absl::Status Upload(v1::UploadRequest& request, const CallPtr& call);
   absl::Status Download(const v1::DownloadRequest& request, const CallPtr& call);
   absl::Status Copy(const v1::CopyRequest& request, const CallPtr& call);
-  std::shared_ptr<MemoryPromise> Reserve(backends::Device& device, int64_t bytes);
+  std::shared_ptr<MemoryPromise> Reserve(backends::Device& device, int64_t bytes,
+                                         const CallPtr& call);
   // Binds a tensor that is filled from outside the lanes, and answers `call` when it is set.
   void ExpectFilling(uint64_t chosen_handle, const BufferPtr& buffer, const CallPtr& call,
                      v1::TensorInfo& (*field)(v1::Reply&));
@@ -128,6 +134,7 @@ class Session : public std::enable_shared_from_this<Session> {
   HandleTable handles_;
   // By device and Request.queue.
   absl::flat_hash_map<std::pair<backends::Device*, uint32_t>, std::shared_ptr<Lane>> lanes_;
+  absl::flat_hash_map<uint32_t, std::shared_ptr<OpenFillings>> fillings_;
   uint32_t queue_ = 0;
   uint64_t last_stream_request_ = 0;
   // Calls that can be cancelled. Those that have ended are swept out now and then.

@@ -38,9 +38,9 @@ absl::Status Session::Publish(const v1::PublishRequest& request, const CallPtr& 
 }
 
 absl::Status Session::Lookup(const v1::LookupRequest& request, const CallPtr& call) {
-  TD_ASSIGN_OR_RETURN(StoredTensors tensors, allotment_.names.Lookup(request.name()));
+  TD_ASSIGN_OR_RETURN(NameStore::Published tensors, allotment_.names.Lookup(request.name()));
   call->Reply([self = shared_from_this(), tensors = std::move(tensors)](v1::Reply& reply) {
-    return self->AdoptAll(tensors, *reply.mutable_lookup()->mutable_tensors());
+    return self->AdoptAll(*tensors, *reply.mutable_lookup()->mutable_tensors());
   });
   return {};
 }
@@ -49,7 +49,7 @@ absl::Status Session::ListPublished(const CallPtr& call) {
   call->Reply([&names = allotment_.names](v1::Reply& reply) {
     v1::ListPublishedReply& listed = *reply.mutable_list_published();
     for (const auto& [name, tensors] : names.List()) {
-      for (const auto& [key, tensor] : tensors) {
+      for (const auto& [key, tensor] : *tensors) {
         v1::ListPublishedReply::Entry& entry = *listed.add_entries();
         entry.set_name(name);
         entry.set_key(key);

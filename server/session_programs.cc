@@ -16,6 +16,16 @@ namespace tensord::server {
 namespace {
 
 constexpr size_t kMaxRelayoutPrograms = 256;
+constexpr size_t kKeptErrorEndBytes = size_t{8} << 10;
+
+// It stays with the results for as long as they live, so only the ends of a long one are kept.
+absl::Status ErrorFromClient(const v1::Error& error) {
+  absl::Status status = wire::FromProto(error);
+  const absl::string_view text = status.message();
+  if (text.size() <= 2 * kKeptErrorEndBytes) return status;
+  return {status.code(), absl::StrCat(text.substr(0, kKeptErrorEndBytes), " ... ",
+                                      text.substr(text.size() - kKeptErrorEndBytes))};
+}
 
 void DescribeCompilation(const Compilation& compilation, v1::CompileReply& reply) {
   const Plan& plan = *compilation.plan;
@@ -112,19 +122,21 @@ absl::Status Session::Execute(const v1::ExecuteRequest& request, const CallPtr& 
   ExecutionSpec spec;
   TD_ASSIGN_OR_RETURN(spec.program, handles_.FindProgram(request.program()));
   TD_ASSIGN_OR_RETURN(const std::shared_ptr<const LoadedProgram> program, *spec.program->Peek());
+  HandleTable::Room room;
   if (request.results().empty()) {
-    TD_RETURN_IF_ERROR(handles_.CheckRoom(program->results.size()));
+    TD_ASSIGN_OR_RETURN(room, handles_.SetAside(program->results.size()));
   } else if (request.results_size() != std::ssize(program->results)) {
     return absl::InvalidArgumentError(
         absl::StrFormat("program %s has %d results, but %d handles were given",
                         wire::Quoted(program->plan->signature.name), program->results.size(),
                         request.results_size()));
   }
-  TD_ASSIGN_OR_RETURN(spec.arguments, FindArguments(request, *program));
+  const Signature& signature = program->plan->signature;
+  if (!signature.channels.empty()) TD_RETURN_IF_ERROR(CheckCanExchange(signature, *call));
+  TD_ASSIGN_OR_RETURN(spec.arguments, FindArguments(request, *program, call));
 
   backends::Device& device = *program->device;
-  if (const Signature& signature = program->plan->signature; !signature.channels.empty()) {
-    TD_RETURN_IF_ERROR(CheckCanExchange(signature, *call));
+  if (!signature.channels.empty()) {
     spec.exchange = call->exchange = std::make_shared<Exchange>(LaneOf(device).weak_from_this());
   }
   spec.seed = request.has_seed() ? request.seed() : RandomSeed();
@@ -137,7 +149,7 @@ absl::Status Session::Execute(const v1::ExecuteRequest& request, const CallPtr& 
   for (int i = 0; i < request.results_size(); ++i) {
     handles_.Bind(request.results(i), spec.results[i]);
   }
-  spec.done = ExecuteReplier(request, spec, device, call);
+  spec.done = ExecuteReplier(request, spec, device, call, std::move(room));
   const uint64_t serial = Enqueue(device, std::move(spec));
   if (call->wants_reply()) {
     call->stop = [&lane = LaneOf(device), serial](const absl::Status& reason) {
@@ -155,7 +167,7 @@ absl::Status Session::ServeExchange(v1::ExchangeRequest& request, const CallPtr&
     return {};
   }
   if (request.has_error()) {
-    execution->stop(wire::FromProto(request.error()));
+    execution->stop(ErrorFromClient(request.error()));
     ReplyEnded(*call);
     return {};
   }
@@ -165,7 +177,8 @@ absl::Status Session::ServeExchange(v1::ExchangeRequest& request, const CallPtr&
 }
 
 absl::StatusOr<std::vector<TaskArgument>> Session::FindArguments(const v1::ExecuteRequest& request,
-                                                                 const LoadedProgram& program) {
+                                                                 const LoadedProgram& program,
+                                                                 const CallPtr& call) {
   const wire::ArgumentChecker checker{program.plan->signature.name, program.parameters};
   TD_RETURN_IF_ERROR(checker.CheckCount(request.arguments_size()));
   std::vector<TaskArgument> arguments(program.parameters.size());
@@ -183,7 +196,7 @@ absl::StatusOr<std::vector<TaskArgument>> Session::FindArguments(const v1::Execu
     TaskArgument& argument = arguments[i];
     if (SameMemoryOrder(*argument.buffer->shape, program.parameters[i])) continue;
     if (argument.donated) argument.donated_original = argument.buffer;
-    argument.buffer = InLayout(argument.buffer, program.parameters[i]);
+    argument.buffer = InLayout(argument.buffer, program.parameters[i], call);
   }
   return arguments;
 }
@@ -191,11 +204,11 @@ absl::StatusOr<std::vector<TaskArgument>> Session::FindArguments(const v1::Execu
 std::function<void(const absl::Status&)> Session::ExecuteReplier(const v1::ExecuteRequest& request,
                                                                  const ExecutionSpec& spec,
                                                                  backends::Device& device,
-                                                                 const CallPtr& call) {
-  // Until the call is gone, its batch counts against the session's window.
-  if (!call->wants_reply()) return [call](const absl::Status&) {};
+                                                                 const CallPtr& call,
+                                                                 HandleTable::Room room) {
+  if (!call->wants_reply()) return [call, room = std::move(room)](const absl::Status&) {};
   auto describe = [self = shared_from_this(), chosen = request.results(), results = spec.results,
-                   profile = spec.profile](v1::Reply& reply) {
+                   profile = spec.profile, room = std::move(room)](v1::Reply& reply) {
     v1::ExecuteReply& executed = *reply.mutable_execute();
     if (profile != nullptr) *executed.mutable_profile() = wire::ToProto(*profile);
     for (int i = 0; i < std::ssize(results); ++i) {
@@ -221,7 +234,8 @@ uint64_t Session::Enqueue(backends::Device& device, ExecutionSpec spec) {
   return serial;
 }
 
-Session::BufferPtr Session::InLayout(const BufferPtr& buffer, const Shape& shape) {
+Session::BufferPtr Session::InLayout(const BufferPtr& buffer, const Shape& shape,
+                                     const CallPtr& call) {
   if (SameMemoryOrder(*buffer->shape, shape)) return buffer;
   backends::Device& device = buffer->device;
   compiler::Job job = RelayoutJob(*buffer->shape, shape);
@@ -229,12 +243,13 @@ Session::BufferPtr Session::InLayout(const BufferPtr& buffer, const Shape& shape
   std::shared_ptr<ProgramPromise>& program = relayout_programs_[device.info().name + job.program];
   if (program == nullptr || (program->is_set() && !program->Peek()->ok())) {
     program = std::make_shared<ProgramPromise>();
-    machine_.compile_threads.Submit([self = shared_from_this(), program, job, &device] {
-      const absl::StatusOr<Compilation> compilation = self->machine_.programs.Load(
-          job, self->allotment_.tenant, device, self->reclaimer_, self->lifetime_.get_token());
-      program->Set(compilation.ok() ? ProgramPromise::Outcome(compilation->loaded)
-                                    : compilation.status());
-    });
+    machine_.compile_threads.Submit(
+        allotment_.tenant, [self = shared_from_this(), call, program, job, &device] {
+          const absl::StatusOr<Compilation> compilation = self->machine_.programs.Load(
+              job, self->allotment_.tenant, device, self->reclaimer_, self->lifetime_.get_token());
+          program->Set(compilation.ok() ? ProgramPromise::Outcome(compilation->loaded)
+                                        : compilation.status());
+        });
   }
   auto converted = std::make_shared<Buffer>(std::make_shared<Shape>(shape), device);
   Enqueue(device, {.program = program, .arguments = {{buffer}}, .results = {converted}});

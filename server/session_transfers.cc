@@ -2,6 +2,7 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "core/status_macros.h"
@@ -22,7 +23,8 @@ bool MayReserveEarly(const backends::Device& device, const backends::MemoryAccou
   return lane.bytes_reserved_early + bytes <= std::min(kMaxBytesReservedEarly, free_bytes / 8);
 }
 
-absl::Status CheckRank(int64_t rank, const ProgramLimits& limits) {
+absl::Status CheckRank(const v1::ArrayShape& shape, const ProgramLimits& limits) {
+  const int rank = std::max(shape.dims_size(), shape.layout().minor_to_major_size());
   if (rank <= limits.max_rank) return {};
   return absl::ResourceExhaustedError(absl::StrFormat(
       "the tensor has rank %d, more than the limit max-rank of %d", rank, limits.max_rank));
@@ -36,11 +38,12 @@ void FillFromRequest(Buffer& buffer, const MemoryPromise::Outcome& memory,
   written.ok() ? buffer.SetFilled(*memory) : buffer.Set(written);
 }
 
-void FillFromDevice(Buffer& buffer, const std::shared_ptr<Memory>& memory,
+void FillFromDevice(Buffer& buffer, const MemoryPromise::Outcome& memory,
                     const StoredTensor& source) {
+  if (!memory.ok()) return buffer.Set(memory);
   const absl::Status copied =
-      CopyBetweenDevices(source, buffer.device, *memory, [&] { return buffer.is_set(); });
-  copied.ok() ? buffer.SetFilled(memory) : buffer.Set(copied);
+      CopyBetweenDevices(source, buffer.device, **memory, [&] { return buffer.is_set(); });
+  copied.ok() ? buffer.SetFilled(*memory) : buffer.Set(copied);
 }
 
 absl::Status FinishDownload(Transfers& transfers, uint64_t id, const StoredTensor& source,
@@ -60,7 +63,8 @@ absl::Status FinishDownload(Transfers& transfers, uint64_t id, const StoredTenso
 // Memory is taken in the order of requests, so that an upload finds free what earlier work has
 // released, and does not take what that work needs. While there is plenty it is taken at once
 // instead, so that the bytes can travel while the device computes.
-std::shared_ptr<MemoryPromise> Session::Reserve(backends::Device& device, int64_t bytes) {
+std::shared_ptr<MemoryPromise> Session::Reserve(backends::Device& device, int64_t bytes,
+                                                const CallPtr& call) {
   auto reservation = std::make_shared<MemoryPromise>();
   Lane& lane = LaneOf(device);
   const bool its_turn = lane.idle();
@@ -69,15 +73,15 @@ std::shared_ptr<MemoryPromise> Session::Reserve(backends::Device& device, int64_
       reservation->Set(std::move(memory));
       if (its_turn) return reservation;
       lane.bytes_reserved_early += bytes;
-      lane.Enqueue(MakeTask([&lane, bytes](const absl::Status&) {
+      lane.Enqueue(MakeTask([&lane, bytes, call](const absl::Status&) {
         lane.bytes_reserved_early -= bytes;
         return Progress::kDone;
       }));
       return reservation;
     }
   }
-  lane.Enqueue(
-      MakeTask([reservation, &device, bytes, reclaimer = reclaimer_](const absl::Status& aborted) {
+  lane.Enqueue(MakeTask(
+      [reservation, &device, bytes, call, reclaimer = reclaimer_](const absl::Status& aborted) {
         MemoryPromise::Outcome memory = aborted.ok() ? reclaimer.Allocate(device, bytes) : aborted;
         if (aborted.ok() && reclaimer.ShouldRetry(memory.status(), device, bytes)) {
           return Progress::kYield;
@@ -92,6 +96,9 @@ void Session::ExpectFilling(uint64_t chosen_handle, const BufferPtr& buffer, con
                             v1::TensorInfo& (*field)(v1::Reply&)) {
   if (chosen_handle != 0) handles_.Bind(chosen_handle, buffer);
   call->filling = buffer;
+  std::shared_ptr<OpenFillings>& fillings = fillings_[queue_];
+  if (fillings == nullptr) fillings = std::make_shared<OpenFillings>();
+  fillings->Add(*buffer);
   // The callback holds its own buffer until that is set, which cancelling the call also does.
   buffer->OnSet([self = shared_from_this(), chosen_handle, buffer, call,
                  field](const Buffer::Outcome& memory) {
@@ -103,7 +110,7 @@ void Session::ExpectFilling(uint64_t chosen_handle, const BufferPtr& buffer, con
 }
 
 absl::Status Session::Upload(v1::UploadRequest& request, const CallPtr& call) {
-  TD_RETURN_IF_ERROR(CheckRank(request.shape().dims_size(), machine_.options.limits));
+  TD_RETURN_IF_ERROR(CheckRank(request.shape(), machine_.options.limits));
   TD_ASSIGN_OR_RETURN(Shape shape, wire::FromProto(request.shape()));
   TD_ASSIGN_OR_RETURN(backends::Device* const device, machine_.devices.Find(request.device()));
   const int64_t bytes = shape.byte_size();
@@ -116,7 +123,7 @@ absl::Status Session::Upload(v1::UploadRequest& request, const CallPtr& call) {
   ExpectFilling(request.tensor(), buffer, call, [](v1::Reply& reply) -> v1::TensorInfo& {
     return *reply.mutable_upload()->mutable_tensor();
   });
-  const std::shared_ptr<MemoryPromise> reservation = Reserve(*device, bytes);
+  const std::shared_ptr<MemoryPromise> reservation = Reserve(*device, bytes, call);
   if (data_follows) {
     transfers_->BeginUpload(call->id(), buffer, *reservation);
   } else {
@@ -135,17 +142,18 @@ absl::Status Session::Download(const v1::DownloadRequest& request, const CallPtr
       stored.element_type(), stored.dims(),
       request.has_layout() ? wire::FromProto(request.layout()) : Layout::RowMajor(stored.rank()));
   TD_RETURN_IF_ERROR(shape->Validate());
-  Observe(InLayout(buffer, *shape), [call, shape, transfers = transfers_,
-                                     &device = buffer->device](const Buffer::Outcome& memory) {
-    if (!memory.ok()) return call->Fail(memory.status());
-    const StoredTensor source{shape, &device, *memory};
-    // Device::Read waits for the work itself.
-    call->Reply(
-        [transfers, id = call->id(), source](v1::Reply& reply) {
-          return FinishDownload(*transfers, id, source, *reply.mutable_download());
-        },
-        /*waits_for_device=*/(*memory)->host_data() == nullptr);
-  });
+  Observe(InLayout(buffer, *shape, call),
+          [call, shape, transfers = transfers_,
+           &device = buffer->device](const Buffer::Outcome& memory) {
+            if (!memory.ok()) return call->Fail(memory.status());
+            const StoredTensor source{shape, &device, *memory};
+            // Device::Read waits for the work itself.
+            call->Reply(
+                [transfers, id = call->id(), source](v1::Reply& reply) {
+                  return FinishDownload(*transfers, id, source, *reply.mutable_download());
+                },
+                /*waits_for_device=*/(*memory)->host_data() == nullptr);
+          });
   return {};
 }
 
@@ -158,19 +166,20 @@ absl::Status Session::Copy(const v1::CopyRequest& request, const CallPtr& call) 
   ExpectFilling(request.result(), result, call, [](v1::Reply& reply) -> v1::TensorInfo& {
     return *reply.mutable_copy()->mutable_tensor();
   });
-  if (device == &source->device) {
-    // Both can share the memory, since a donation never overwrites what another holds.
-    Observe(source, [result](const Buffer::Outcome& memory) { result->Set(memory); });
-    return {};
-  }
-  Observe(source, [result, &from = source->device, &pool = machine_.copy_threads,
-                   reservation =
-                       Reserve(*device, result->shape->byte_size())](const Buffer::Outcome& value) {
-    if (!value.ok()) return result->Set(value);
-    reservation->OnSet([result, &pool, stored = StoredTensor{result->shape, &from, *value}](
+  // On one device both share the memory, since a donation never overwrites what another holds.
+  const std::shared_ptr<MemoryPromise> reservation =
+      device == &source->device ? nullptr : Reserve(*device, result->shape->byte_size(), call);
+  // The result is always set by a job. Setting it here would recurse down a chain of copies.
+  const auto submit =
+      std::bind_front(&JobThreads::Submit, &machine_.copy_threads, std::cref(allotment_.tenant));
+  Observe(source, [call, result, reservation, submit,
+                   &from = source->device](const Buffer::Outcome& value) {
+    if (!value.ok() || reservation == nullptr) {
+      return submit([call, result, value] { result->Set(value); });
+    }
+    reservation->OnSet([call, result, submit, stored = StoredTensor{result->shape, &from, *value}](
                            const MemoryPromise::Outcome& memory) {
-      if (!memory.ok()) return result->Set(memory);
-      pool.Submit([result, stored, memory = *memory] { FillFromDevice(*result, memory, stored); });
+      submit([call, result, stored, memory] { FillFromDevice(*result, memory, stored); });
     });
   });
   return {};

@@ -6,6 +6,7 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "core/status_macros.h"
@@ -28,9 +29,11 @@ bool HasTimeLeft(const SessionRecord& record) {
   return IsVisited(record) || Clock::now() < record.last_visit + record.lease;
 }
 
+bool IsDefault(const SessionRecord& record) { return record.name.empty(); }
+
 // The default session has no connection to lose, so its callers may well be alive.
 bool IsDisconnected(const SessionRecord& record) {
-  return !IsVisited(record) && !record.name.empty();
+  return !IsVisited(record) && !IsDefault(record);
 }
 
 bool Never(const SessionRecord& /*record*/) { return false; }
@@ -52,6 +55,8 @@ Tenant::Tenant(std::string name, Machine& machine, SessionRegister& all_sessions
 
 void Tenant::Configure(const TenantSettings& settings) {
   allotment_.Configure(settings);
+  allotment_.calls.set_limit(
+      MaxCallsFor(std::min(settings.quotas.sessions, machine_.options.max_sessions)));
   {
     const std::lock_guard lock(mutex_);
     credentials_ = settings.credentials;
@@ -84,6 +89,7 @@ absl::StatusOr<Visit> Tenant::OpenSession(const v1::Hello& hello, const Credenti
 }
 
 absl::StatusOr<Visit> Tenant::FindSession(const std::string& name, const Credential& credential) {
+  if (name.empty() && IsShortOfSessions() && Select(IsDefault).empty()) MakeRoomForASession();
   const std::lock_guard lock(mutex_);
   if (!Knows(credential)) return UnknownCaller();
   if (const auto found = sessions_.find(name); found != sessions_.end()) {
@@ -203,8 +209,25 @@ bool Tenant::ReclaimFor(uint64_t session_number, const backends::Device& device)
   });
 }
 
+void Tenant::MakeRoomForAProgram() {
+  const Quota& quota = allotment_.executables;
+  const auto gives_way = [&](const auto& record) {
+    return record->session->HoldsPrograms() &&
+           End(*record, "while it was disconnected, another session needed its executables",
+               IsVisited);
+  };
+  while (quota.full() && std::ranges::any_of(Select(IsDisconnected), gives_way)) {
+    // Its queued steps hold their programs until the device's next turn.
+    if (quota.full()) std::this_thread::sleep_for(kCancelPollInterval);
+  }
+}
+
+bool Tenant::IsShortOfSessions() const {
+  return allotment_.sessions.full() || all_sessions_.sessions.full();
+}
+
 void Tenant::MakeRoomForASession() {
-  if (allotment_.sessions.used() < allotment_.sessions.limit()) return;
+  if (!IsShortOfSessions()) return;
   std::ignore = std::ranges::any_of(Select(IsDisconnected), [&](const auto& record) {
     return End(*record, "while it was disconnected, another session needed its place", IsVisited);
   });

@@ -89,6 +89,8 @@ class Tenant final : public ReclaimSource {
   backends::MemoryAccount& AccountOn(const backends::Device& device) override;
   // Ends the session that has been disconnected for longest.
   bool ReclaimFor(uint64_t session_number, const backends::Device& device) override;
+  void MakeRoomForAProgram() override;
+  bool IsShortOfSessions() const;
   void MakeRoomForASession();
   // Those that `wanted`, which runs under the lock, picks. The last to be visited comes last.
   Records Select(const Filter& wanted);

@@ -19,7 +19,7 @@ absl::Status Tenants::Reload() {
   if (path.empty()) return {};
   TD_ASSIGN_OR_RETURN(const std::vector<TenantSettings> settings, ReadTenantsFile(path));
   Configure(settings);
-  Log(LogLevel::kInfo, absl::StrCat("read ", settings.size(), " tenants from ", path));
+  Log(LogLevel::kInfo, absl::StrCat("tenants in ", path, ": ", settings.size()));
   return {};
 }
 

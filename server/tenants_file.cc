@@ -10,11 +10,11 @@
 #include <cstdlib>
 #include <utility>
 
+#include "core/sizes.h"
 #include "core/status_macros.h"
 #include "proto/protocol.h"
 #include "proto/settings.h"
 #include "server/compile/digest.h"
-#include "server/sizes.h"
 
 namespace tensord::server {
 namespace {

@@ -54,6 +54,7 @@ absl::Status ReceiveRanges(SessionRecord& record, wire::ServerStream& stream, Up
     }
     TD_RETURN_IF_ERROR(
         Receive(*record.session, range.transfer(), range.offset(), part.data, stream));
+    if (record.session->transfers().closed()) return absl::CancelledError("the session has ended");
     TD_ASSIGN_OR_RETURN(more, ReadPart(stream, part));
   }
   return {};

@@ -139,6 +139,11 @@ void Transfers::EndAllDownloads() {
   downloads_.clear();
 }
 
+bool Transfers::closed() {
+  const std::lock_guard lock(mutex_);
+  return closed_;
+}
+
 void Transfers::Close() {
   const std::lock_guard lock(mutex_);
   closed_ = true;

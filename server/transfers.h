@@ -45,6 +45,7 @@ class Transfers : public std::enable_shared_from_this<Transfers> {
 
   // No transfer begins after this.
   void Close();
+  bool closed();
 
  private:
   struct Upload {

@@ -148,8 +148,12 @@ class GpuDevice final : public PooledDevice {
   }
 
   absl::StatusOr<Loaded> Load(std::shared_ptr<const Plan> plan, MemoryAccount* account) override {
-    const GpuLoadContext context{*this, timeline_, parts_.libraries.get(), parts_.custom_kernels,
-                                 parts_.capture_stream.get()};
+    const GpuLoadContext context{*this,
+                                 timeline_,
+                                 parts_.libraries.get(),
+                                 parts_.custom_kernels,
+                                 parts_.capture_stream.get(),
+                                 account};
     TD_ASSIGN_OR_RETURN(auto program, GpuProgram::Load(std::move(plan), context));
     return FinishLoading(std::move(program), account);
   }

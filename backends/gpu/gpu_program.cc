@@ -83,7 +83,8 @@ absl::Status GpuProgram::Build(const GpuLoadContext& context) {
   for (const auto& [key, step] : distinct) {
     LibraryPlans& plans = library_plans_[key];
     if (plans.empty()) continue;
-    TD_ASSIGN_OR_RETURN(auto fastest, FastestPlan(*step, plans, context.device, timeline_));
+    TD_ASSIGN_OR_RETURN(auto fastest,
+                        FastestPlan(*step, plans, context.device, context.account, timeline_));
     plans = {std::move(fastest)};
   }
   return absl::OkStatus();

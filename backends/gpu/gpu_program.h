@@ -23,6 +23,7 @@ struct GpuLoadContext {
   VendorLibraries* libraries;  // May be null.
   const GpuCustomKernels& custom_kernels;
   Stream capture_stream;  // Null if graphs are not used.
+  MemoryAccount* account;
 };
 
 class GpuProgram final : public LoweredProgram {

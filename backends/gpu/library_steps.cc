@@ -75,6 +75,7 @@ std::optional<std::string> LibraryKey(const Step& step) {
 
 absl::StatusOr<std::shared_ptr<LibraryPlan>> FastestPlan(const Step& step,
                                                          const LibraryPlans& plans, Device& device,
+                                                         MemoryAccount* account,
                                                          Timeline& timeline) {
   if (plans.size() == 1) return plans.front();
   std::vector<Slice> slices = SlicesOf(step);
@@ -84,7 +85,7 @@ absl::StatusOr<std::shared_ptr<LibraryPlan>> FastestPlan(const Step& step,
   std::vector<std::byte*> arrays;
   for (const Slice& slice : slices) {
     const int64_t offset = slice.offset % kBufferAlignment;
-    absl::StatusOr<std::unique_ptr<Memory>> buffer = device.Allocate(offset + slice.size);
+    absl::StatusOr<std::unique_ptr<Memory>> buffer = device.Allocate(offset + slice.size, account);
     if (!buffer.ok()) return plans.front();
     arrays.push_back(PooledMemory::Of(**buffer).address() + offset);
     buffers.push_back(*std::move(buffer));

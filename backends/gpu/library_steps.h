@@ -24,6 +24,7 @@ std::optional<std::string> LibraryKey(const Step& step);
 // room for that it gives the first.
 absl::StatusOr<std::shared_ptr<LibraryPlan>> FastestPlan(const Step& step,
                                                          const LibraryPlans& plans, Device& device,
+                                                         MemoryAccount* account,
                                                          Timeline& timeline);
 
 }  // namespace tensord::backends

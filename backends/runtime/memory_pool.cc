@@ -23,6 +23,9 @@ int64_t SizeClass(int64_t bytes) {
                  std::clamp(spacing, kBufferAlignment, int64_t{2} << 20));
 }
 
+// A block is never smaller, and an account could otherwise hold millions for next to nothing.
+int64_t ChargeFor(int64_t bytes) { return std::max(bytes, kBufferAlignment); }
+
 }  // namespace
 
 PooledMemory::~PooledMemory() { pool_.Return({address_, account_}, size_, account_); }
@@ -75,10 +78,10 @@ void MemoryPool::Trim() {
 absl::StatusOr<MemoryPool::FreeBlock> MemoryPool::Reserve(int64_t bytes, MemoryAccount* account) {
   const std::lock_guard lock(mutex_);
   if (account != nullptr && account->quota_bytes < limit_bytes_ &&
-      bytes > account->quota_bytes - account->used_bytes) {
+      ChargeFor(bytes) > account->quota_bytes - account->used_bytes) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "%s would pass its quota of memory on %s: %d bytes were asked for, with %d of %d in use",
-        account->holder, device_name_, bytes, account->used_bytes.load(),
+        account->holder, device_name_, ChargeFor(bytes), account->used_bytes.load(),
         account->quota_bytes.load()));
   }
   if (bytes > limit_bytes_ - used_bytes_) {
@@ -87,7 +90,7 @@ absl::StatusOr<MemoryPool::FreeBlock> MemoryPool::Reserve(int64_t bytes, MemoryA
                         device_name_, bytes, used_bytes_, limit_bytes_));
   }
   used_bytes_ += bytes;
-  if (account != nullptr) account->used_bytes += bytes;
+  if (account != nullptr) account->used_bytes += ChargeFor(bytes);
   peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
   const auto found = free_blocks_.find(SizeClass(bytes));
   if (found == free_blocks_.end() || found->second.empty()) return FreeBlock{};
@@ -120,7 +123,7 @@ bool MemoryPool::HoldsTooMuch() const {
 void MemoryPool::Return(FreeBlock block, int64_t bytes, MemoryAccount* account) {
   const std::lock_guard lock(mutex_);
   used_bytes_ -= bytes;
-  if (account != nullptr) account->used_bytes -= bytes;
+  if (account != nullptr) account->used_bytes -= ChargeFor(bytes);
   if (block.address == nullptr) return;
   const int64_t size_class = SizeClass(bytes);
   std::vector<FreeBlock>& blocks = free_blocks_[size_class];

@@ -67,12 +67,12 @@ Flag Number(std::string name, int& value, int least, int most, const std::string
 }
 
 Flag Duration(std::string name, std::optional<std::chrono::nanoseconds>& value, std::string help) {
-  return {std::move(name), "DURATION", std::move(help), [&value](const std::string& text) {
+  return {std::move(name), "TIME", std::move(help), [&value](const std::string& text) {
             absl::Duration duration;
             const bool parsed = absl::ParseDuration(text, &duration) ||
                                 absl::ParseDuration(text + "s", &duration);  // A bare number.
             if (!parsed || duration <= absl::ZeroDuration()) {
-              return WrongValue("a duration such as 500ms or 2s", text);
+              return WrongValue("a time such as 500ms or 2s", text);
             }
             value = absl::ToChronoNanoseconds(std::min(duration, absl::Hours(1'000'000)));
             return absl::OkStatus();

@@ -9,6 +9,7 @@
 #include "client/cli/output.h"
 #include "client/cli/stopwatch.h"
 #include "client/cli/transfers.h"
+#include "core/sizes.h"
 #include "core/status_macros.h"
 #include "tensord/host_data.h"
 
@@ -24,7 +25,7 @@ constexpr int64_t kFirstTransferBytes = int64_t{64} << 10;
 
 struct LinkRequest {
   std::string device;
-  int max_mebibytes = 256;
+  int64_t max_bytes = int64_t{256} << 20;
   bool json = false;
 };
 
@@ -77,6 +78,7 @@ absl::StatusOr<Bandwidth> TimeTransfers(const Connection& connection, int64_t by
 
 absl::StatusOr<Bandwidth> MeasureBandwidth(const Connection& connection, int64_t most_bytes) {
   TD_ASSIGN_OR_RETURN(Bandwidth last, TimeTransfers(connection, kFirstTransferBytes));
+  most_bytes -= most_bytes % 8;  // Whole elements.
   while (last.bytes < most_bytes &&
          std::max(last.upload_ms, last.download_ms) < kLongTransferMilliseconds) {
     const auto next = TimeTransfers(connection, std::min(4 * last.bytes, most_bytes));
@@ -92,8 +94,7 @@ absl::Status MeasureLink(const LinkRequest& request, const Server& server) {
   const Client& client = connection.client;  // Its default device took a tensor, so it exists.
   const DeviceInfo& device =
       *std::ranges::find(client.devices(), client.default_device(), &DeviceInfo::name);
-  TD_ASSIGN_OR_RETURN(const Bandwidth bulk,
-                      MeasureBandwidth(connection, int64_t{request.max_mebibytes} << 20));
+  TD_ASSIGN_OR_RETURN(const Bandwidth bulk, MeasureBandwidth(connection, request.max_bytes));
   const auto upload = static_cast<int64_t>(bulk.bytes * 1e3 / bulk.upload_ms);
   const auto download = static_cast<int64_t>(bulk.bytes * 1e3 / bulk.download_ms);
   if (request.json) {
@@ -115,12 +116,18 @@ absl::Status MeasureLink(const LinkRequest& request, const Server& server) {
 
 Command LinkCommand() {
   const auto request = std::make_shared<LinkRequest>();
+  const auto set_max_bytes = [request](const std::string& text) {
+    request->max_bytes = ParseSize(text).value_or(0);
+    if (request->max_bytes >= kFirstTransferBytes) return absl::OkStatus();
+    return WrongValue("a size of at least " + FormatSize(kFirstTransferBytes), text);
+  };
   return {.name = "link",
           .summary = "Measure the round trip and the bandwidth to a daemon",
           .examples = {"link", "link --server gpubox:7470 --device cuda:0 --json"},
           .flags = {DeviceFlag(request->device),
-                    Number("--max-mib", request->max_mebibytes, 1, 1 << 16,
-                           "The largest tensor to send, in MiB"),
+                    {"--max-bytes", "SIZE",
+                     "The largest tensor to send (default: " + FormatSize(request->max_bytes) + ")",
+                     set_max_bytes},
                     JsonFlag(request->json)},
           .run = [request](const Server& server) { return MeasureLink(*request, server); }};
 }

@@ -37,7 +37,7 @@ Json SessionJson(const SessionUsage& session) {
           {"queued_steps", session.queued_steps},
           {"running", session.running},
           {"executions", session.executions},
-          {"busy_seconds", session.busy_seconds}};
+          {"busy_ms", session.busy_seconds * 1e3}};
 }
 
 Json UsageJson(const std::vector<ServerUsage>& servers) {
@@ -45,9 +45,10 @@ Json UsageJson(const std::vector<ServerUsage>& servers) {
   for (const ServerUsage& server : servers) {
     Json tenants = Json::array();
     for (const TenantUsage& tenant : server.tenants) {
+      const int64_t quota = tenant.memory_quota_bytes;
       tenants.push_back({{"name", tenant.name},
                          {"memory_used_bytes", tenant.memory_used_bytes},
-                         {"memory_quota_bytes", tenant.memory_quota_bytes}});
+                         {"memory_quota_bytes", quota == 0 ? Json() : Json(quota)}});
     }
     Json sessions = Json::array();
     for (const SessionUsage& session : server.sessions) sessions.push_back(SessionJson(session));

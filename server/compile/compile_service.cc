@@ -22,6 +22,7 @@ namespace {
 struct KeyedJob {
   compiler::Job job;  // Without its program.
   std::string program;
+  std::string tenant;
   bool use_cache;
   std::string key;
 };
@@ -32,7 +33,7 @@ KeyedJob WithKey(compiler::Job job, std::string_view tenant) {
   const bool use_cache = std::exchange(job.options.use_cache, true);
   job.threads = 1;
   std::string key = Digest({tenant, EncodeJob(job), program});
-  return {std::move(job), std::move(program), use_cache, std::move(key)};
+  return {std::move(job), std::move(program), std::string(tenant), use_cache, std::move(key)};
 }
 
 // A compilation that several callers wait for. It has its own thread, so that any of them can
@@ -80,7 +81,7 @@ class CachingCompileService final : public CompileService {
     KeyedJob keyed = WithKey(std::move(job), tenant);
     if (!keyed.use_cache) {
       TD_ASSIGN_OR_RETURN(const std::string bytes,
-                          workers_.Compile(keyed.job, keyed.program, stop));
+                          workers_.Compile(keyed.job, keyed.program, keyed.tenant, stop));
       return ToCompiled(keyed.key, bytes, /*from_cache=*/false);
     }
     return CompileOnce(std::move(keyed), stop);
@@ -113,7 +114,7 @@ class CachingCompileService final : public CompileService {
     std::optional<std::string> bytes = disk_cache_ ? disk_cache_->Find(keyed.key) : std::nullopt;
     const bool from_disk = bytes.has_value();
     if (!from_disk) {
-      TD_ASSIGN_OR_RETURN(bytes, workers_.Compile(keyed.job, keyed.program, stop));
+      TD_ASSIGN_OR_RETURN(bytes, workers_.Compile(keyed.job, keyed.program, keyed.tenant, stop));
     }
     TD_ASSIGN_OR_RETURN(Compiled compiled, ToCompiled(keyed.key, *bytes, from_disk));
     memory_cache_.Insert(keyed.key, compiled.plan, std::ssize(*bytes));

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <thread>
 
 #include "core/file.h"
 
@@ -26,16 +27,27 @@ constexpr uint64_t kWriting =
 constexpr uint64_t kRestructuring =
     LANDLOCK_ACCESS_FS_MAKE_DIR | LANDLOCK_ACCESS_FS_REMOVE_DIR | LANDLOCK_ACCESS_FS_MAKE_SYM;
 
-void ForbidSystemCalls() {
+bool ForbidSystemCalls() {
   const scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-  if (filter == nullptr) return;
+  if (filter == nullptr) return false;
   for (const int call : {SCMP_SYS(socket), SCMP_SYS(socketpair), SCMP_SYS(io_uring_setup),
                          SCMP_SYS(ptrace), SCMP_SYS(process_vm_readv), SCMP_SYS(process_vm_writev),
                          SCMP_SYS(pidfd_getfd), SCMP_SYS(truncate)}) {
     seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), call, 0);
   }
-  seccomp_load(filter);
+  const bool loaded = seccomp_load(filter) == 0;
   seccomp_release(filter);
+  return loaded;
+}
+
+FileDescriptor NewRules() {
+  const landlock_ruleset_attr handled{.handled_access_fs = kReading | kWriting | kRestructuring};
+  return FileDescriptor(
+      static_cast<int>(syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0)));
+}
+
+bool Enforce(const FileDescriptor& rules) {
+  return syscall(SYS_landlock_restrict_self, rules.get(), 0) == 0;
 }
 
 bool Holds(const Path& folder, const std::vector<Path>& paths) {
@@ -75,9 +87,7 @@ void AllowTemporaryFiles(const FileDescriptor& rules, const std::vector<Path>& s
 }
 
 void RestrictFiles(const std::vector<std::string>& secret_paths) {
-  const landlock_ruleset_attr handled{.handled_access_fs = kReading | kWriting | kRestructuring};
-  const FileDescriptor rules(
-      static_cast<int>(syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0)));
+  const FileDescriptor rules = NewRules();
   if (!rules.valid()) return;
   std::vector<Path> secrets;
   for (std::error_code error; const std::string& path : secret_paths) {
@@ -86,7 +96,7 @@ void RestrictFiles(const std::vector<std::string>& secret_paths) {
   }
   AllowReadingAround(rules, "/", secrets);
   AllowTemporaryFiles(rules, secrets);
-  syscall(SYS_landlock_restrict_self, rules.get(), 0);
+  Enforce(rules);
 }
 
 }  // namespace
@@ -98,9 +108,14 @@ void EnterSandbox(const std::vector<std::string>& secret_paths) {
 }
 
 std::string MissingSandboxFeatures() {
-  const bool has_landlock =
-      syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) > 0;
-  const bool has_seccomp = prctl(PR_GET_SECCOMP, 0, 0, 0, 0) >= 0;
+  bool has_landlock = false;
+  bool has_seccomp = false;
+  // A container may offer either and then refuse it, so a thread that is thrown away tries both.
+  std::thread([&] {
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    has_seccomp = ForbidSystemCalls();
+    has_landlock = Enforce(NewRules());
+  }).join();
   if (has_landlock) return has_seccomp ? "" : "seccomp";
   return has_seccomp ? "Landlock" : "Landlock and seccomp";
 }

@@ -42,9 +42,9 @@ absl::Status WorkerPool::KeepOneWarm() {
 }
 
 absl::StatusOr<std::string> WorkerPool::Compile(compiler::Job job, std::string_view program,
-                                                std::stop_token stop) {
+                                                std::string_view tenant, std::stop_token stop) {
   std::unique_lock lock(mutex_);
-  job_ended_.wait(lock, stop, [this] { return running_jobs_ < max_workers_; });
+  AwaitTurn(lock, tenant, stop);
   if (stop.stop_requested()) return absl::CancelledError("the compilation was cancelled");
   TD_ASSIGN_OR_RETURN(std::unique_ptr<WorkerProcess> worker, TakeWorker());
   job.threads = std::max(1, settings_.max_threads / ++running_jobs_);
@@ -53,6 +53,17 @@ absl::StatusOr<std::string> WorkerPool::Compile(compiler::Job job, std::string_v
   absl::StatusOr<std::string> plan = worker->Compile(job, program, time_limit_, stop);
   ReturnWorker(std::move(worker));
   return plan;
+}
+
+void WorkerPool::AwaitTurn(std::unique_lock<std::mutex>& lock, std::string_view tenant,
+                           const std::stop_token& stop) {
+  const auto place = waiting_.insert(waiting_.end(), tenant);
+  changed_.wait(lock, stop,
+                [&] { return place == waiting_.begin() && running_jobs_ < max_workers_; });
+  waiting_.erase(place);
+  // The tenant's other jobs go to the back, in their order.
+  waiting_.sort([&](std::string_view a, std::string_view b) { return a != tenant && b == tenant; });
+  changed_.notify_all();
 }
 
 absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerPool::TakeWorker() {
@@ -72,7 +83,7 @@ void WorkerPool::ReturnWorker(std::unique_ptr<WorkerProcess> worker) {
   const std::lock_guard lock(mutex_);
   if (worker) idle_.push_back(std::move(worker));
   --running_jobs_;
-  job_ended_.notify_all();
+  changed_.notify_all();
 }
 
 }  // namespace tensord::server

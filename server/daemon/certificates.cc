@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <arpa/inet.h>
 #include <openssl/ec.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -24,6 +25,7 @@ struct FreeOpenSsl {
   void operator()(ASN1_OCTET_STRING* text) const { ASN1_OCTET_STRING_free(text); }
   void operator()(BIO* bio) const { BIO_free(bio); }
   void operator()(EVP_PKEY* key) const { EVP_PKEY_free(key); }
+  void operator()(GENERAL_NAMES* names) const { GENERAL_NAMES_free(names); }
   void operator()(X509* certificate) const { X509_free(certificate); }
   void operator()(X509_EXTENSION* extension) const { X509_EXTENSION_free(extension); }
 };
@@ -125,6 +127,21 @@ absl::StatusOr<KeyPair> IssueLeaf(const KeyPair& authority, const std::string& n
   return Issue(&issuer, name, std::move(extensions));
 }
 
+// Empty for a name of another kind.
+std::string HostText(const GENERAL_NAME& name) {
+  if (name.type == GEN_DNS) {
+    return {reinterpret_cast<const char*>(ASN1_STRING_get0_data(name.d.dNSName)),
+            static_cast<size_t>(ASN1_STRING_length(name.d.dNSName))};
+  }
+  if (name.type != GEN_IPADD) return "";
+  const size_t size = ASN1_STRING_length(name.d.iPAddress);
+  if (size != sizeof(in_addr) && size != sizeof(in6_addr)) return "";
+  char text[INET6_ADDRSTRLEN] = {};
+  inet_ntop(size == sizeof(in_addr) ? AF_INET : AF_INET6, ASN1_STRING_get0_data(name.d.iPAddress),
+            text, sizeof(text));
+  return text;
+}
+
 }  // namespace
 
 absl::StatusOr<KeyPair> MakeAuthority() {
@@ -146,6 +163,19 @@ absl::StatusOr<KeyPair> MakeServerCertificate(const KeyPair& authority,
 
 absl::StatusOr<KeyPair> MakeClientCertificate(const KeyPair& authority, const std::string& name) {
   return IssueLeaf(authority, name, {{NID_ext_key_usage, "clientAuth"}});
+}
+
+std::vector<std::string> HostsInCertificate(const std::string& certificate) {
+  const Ssl<X509> parsed = FromPem(certificate, PEM_read_bio_X509);
+  if (parsed == nullptr) return {};
+  const Ssl<GENERAL_NAMES> names(static_cast<GENERAL_NAMES*>(
+      X509_get_ext_d2i(parsed.get(), NID_subject_alt_name, nullptr, nullptr)));
+  std::vector<std::string> hosts;
+  for (int i = 0; i < sk_GENERAL_NAME_num(names.get()); ++i) {
+    std::string host = HostText(*sk_GENERAL_NAME_value(names.get(), i));
+    if (!host.empty()) hosts.push_back(std::move(host));
+  }
+  return hosts;
 }
 
 absl::Status CheckCertificate(const std::string& certificate) {

@@ -20,6 +20,9 @@ absl::StatusOr<KeyPair> MakeServerCertificate(const KeyPair& authority,
                                               const std::vector<std::string>& hosts);
 absl::StatusOr<KeyPair> MakeClientCertificate(const KeyPair& authority, const std::string& name);
 
+// The DNS names and IP addresses that it lists. None if it cannot be read.
+std::vector<std::string> HostsInCertificate(const std::string& certificate);
+
 absl::Status CheckCertificate(const std::string& certificate);
 // Also fails if the key is not the certificate's.
 absl::Status CheckKeyPair(const KeyPair& pair);

@@ -71,11 +71,13 @@ void PrintAddresses(const GrpcServer& server, const MetricsServer* metrics) {
 }
 
 void Reload(Service& service, GrpcServer& server) {
+  bool whole = true;
   for (const absl::Status& status : {server.ReloadCertificates(), service.ReloadTenants()}) {
     if (status.ok()) continue;
     Log(LogLevel::kError, absl::StrCat("keeping the old settings: ", status.message()));
+    whole = false;
   }
-  Log(LogLevel::kInfo, "reloaded");
+  if (whole) Log(LogLevel::kInfo, "reloaded");
 }
 
 void Drain(Service& service, const Signals& signals, std::chrono::milliseconds limit) {

@@ -53,7 +53,8 @@ absl::Status Settle(DaemonOptions& options) {
   for (wire::Address& address : options.addresses) {
     TD_RETURN_IF_ERROR(SettleAddress(address, options));
   }
-  for (const std::string& path : {options.secrets_dir, tls.key, options.service.tenants_file}) {
+  for (const std::string& path : {options.secrets_dir, tls.key, options.service.tenants_file,
+                                  options.service.compile.cache_dir}) {
     if (!path.empty()) options.service.compile.secret_paths.push_back(path);
   }
   return {};

@@ -5,6 +5,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 #include <absl/time/time.h>
 
 #include <CLI/CLI.hpp>
@@ -12,13 +13,15 @@
 #include <charconv>
 #include <cstdlib>
 #include <iostream>
+#include <memory>
 #include <string>
 
+#include "core/sizes.h"
 #include "core/status_macros.h"
 #include "proto/protocol.h"
+#include "server/daemon/config_file.h"
 #include "server/daemon/health.h"
 #include "server/daemon/setup.h"
-#include "server/sizes.h"
 
 namespace tensord::server {
 namespace {
@@ -97,7 +100,8 @@ void AddSessionFlags(CLI::App& app, ServiceOptions& options) {
   AddCount(app, "--max-sessions", options.max_sessions, int64_t{1} << 16, "Sessions at once");
   AddCount(app, "--max-handles", options.max_handles, int64_t{1} << 32,
            "Tensors and programs of one session");
-  AddSize(app, "--queue-bytes", options.queue_bytes, "Requests that one session may have queued");
+  AddSize(app, "--max-queued-bytes", options.queue_bytes,
+          "Requests that one session may have queued");
   app.add_option("--weights-dir", options.weights_dir,
                  "Let clients load the safetensors files in this folder")
       ->check(CLI::ExistingDirectory.description(""))
@@ -146,7 +150,7 @@ void AddChoice(CLI::App& app, const std::string& flag, Enum& value,
     if (found == names.end()) RefuseValue(flag, list.c_str(), text);
     value = static_cast<Enum>(found - names.begin());
   };
-  app.add_option_function<std::string>(flag, set, "Is " + list)
+  app.add_option_function<std::string>(flag, set, "Takes " + list)
       ->type_name("NAME")
       ->default_str(names[static_cast<int>(value)]);
 }
@@ -210,7 +214,7 @@ void AddServingFlags(CLI::App& app, DaemonOptions& options) {
   app.set_config("--config", file, "A file with a line `name = value` for each of these flags",
                  !file.empty())
       ->type_name("FILE");
-  app.allow_config_extras(CLI::config_extras_mode::error);
+  app.config_formatter(std::make_shared<ConfigFile>(app));
   AddDaemonFlags(app, options);
   app.option_defaults()->group("Security");
   AddSecurityFlags(app, options);
@@ -231,14 +235,19 @@ void AddServingFlags(CLI::App& app, DaemonOptions& options) {
                "Exit when standard input closes, as the daemon of the address `local` does");
 }
 
+void AddProfileAddress(CLI::App& app, std::string& address, const std::string& help) {
+  const auto set = [&address](const std::string& text) {
+    ParseAddress("--address", std::string(absl::StripPrefix(text, "pool:")));
+    address = text;
+  };
+  app.add_option_function<std::string>("--address", set, help)->type_name("ADDR");
+}
+
 void AddNewTenantFlags(CLI::App& app, SetupOptions& options) {
   constexpr uint32_t kMost = 1U << 30U;
   app.add_option("--profile", options.profile,
                  "Where to write the profile; - is standard output (default: TENANT.profile)")
       ->type_name("FILE");
-  app.add_option("--address", options.address,
-                 "The address in the profile (default: the first host that `init` was given)")
-      ->type_name("ADDR");
   AddSize(app, "--memory", options.memory_bytes, "Quota: memory on each device");
   AddCount(app, "--sessions", options.sessions, kMost, "Quota: sessions");
   AddCount(app, "--executables", options.executables, kMost, "Quota: compiled programs held");
@@ -251,31 +260,37 @@ void AddSetupCommands(CLI::App& app, SetupOptions& options, Subcommand& chosen) 
                        const char* help) -> CLI::App& {
     CLI::App& command = *parent.add_subcommand(name, help);
     command.callback([&, run] { chosen = [run, options] { return run(options); }; });
-    ReadFromEnvironmentToo(
-        *command.add_option("--secrets-dir", options.folder.path)->type_name("DIR")->required());
+    ReadFromEnvironmentToo(*command
+                                .add_option("--secrets-dir", options.folder.path,
+                                            "The folder of certificates and tenants")
+                                ->type_name("DIR")
+                                ->required());
     return command;
   };
   CLI::App& init =
       add(app, "init", InitSecrets, "Make a certificate, a first tenant and a profile");
-  CLI::App& renew = add(app, "renew", RenewCertificate, "Make a new certificate from the same CA");
-  for (CLI::App* command : {&init, &renew}) {
-    command
-        ->add_option("--host", options.hosts,
-                     "A name or address by which clients come (repeatable; default: the host name)")
-        ->type_name("HOST");
-  }
+  init.add_option("--host", options.hosts,
+                  "A name or address by which clients come (repeatable; default: the host name)")
+      ->type_name("HOST");
   AddCount(init, "--port", options.port, 65535, "The port in profiles");
+  AddProfileAddress(init, options.address,
+                    "The address in profiles (default: the first host, and the port)");
   init.add_flag("--mutual-tls", options.mutual_tls, "Clients need a certificate besides a token");
   init.add_option("--tenant", options.tenant, "The first tenant, who is an administrator")
       ->type_name("NAME")
       ->capture_default_str();
   AddNewTenantFlags(init, options);
 
+  add(app, "renew", RenewCertificate, "Make a new certificate from the same CA")
+      .add_option("--host", options.hosts, "A further name or address for it (repeatable)")
+      ->type_name("HOST");
+
   CLI::App& tenant = *app.add_subcommand("tenant", "Add, revoke and list tenants");
   tenant.require_subcommand(1);
   CLI::App& admit = add(tenant, "add", AddTenant, "Add a tenant, and write its profile");
   admit.add_option("NAME", options.tenant)->required();
   admit.add_flag("--admin", options.admin, "May see and evict the sessions of all tenants");
+  AddProfileAddress(admit, options.address, "The address in the profile (default: that of `init`)");
   AddNewTenantFlags(admit, options);
   add(tenant, "revoke", RevokeTenant, "Remove a tenant")
       .add_option("NAME", options.tenant)
@@ -287,6 +302,20 @@ void AddHealthCommand(CLI::App& app, std::string& address, Subcommand& chosen) {
   CLI::App& health = *app.add_subcommand("health", "Exit with 0 if a daemon is serving");
   health.add_option("ADDR", address, "An address without TLS")->capture_default_str();
   health.callback([&] { chosen = std::bind_front(AskForHealth, ParseAddress("ADDR", address)); });
+}
+
+// A mistyped word also makes others look wrong or missing, so it is reported first.
+void ReportWrongUsage(const CLI::App& app, const CLI::ParseError& mistake) {
+  const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
+  std::string command = app.get_name();
+  for (auto chosen = app.get_subcommands(); !chosen.empty();
+       chosen = chosen[0]->get_subcommands()) {
+    absl::StrAppend(&command, " ", chosen[0]->get_name());
+  }
+  std::cerr << "tensord: "
+            << (unknown.empty() ? mistake.what()
+                                : "there is no flag or command " + wire::Quoted(unknown[0]))
+            << "\nRun '" << command << " --help' for the usage.\n";
 }
 
 }  // namespace
@@ -313,7 +342,7 @@ std::variant<DaemonOptions, Subcommand, int> ParseFlags(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& mistake) {
-    std::cerr << "tensord: " << mistake.what() << "\nSee tensord --help.\n";
+    ReportWrongUsage(app, mistake);
     return kWrongUsage;
   }
   return options;

@@ -6,6 +6,7 @@
 #include <grpc/grpc_security_constants.h>
 #include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/codegen/method_handler.h>
 #include <grpcpp/resource_quota.h>
@@ -32,7 +33,6 @@ namespace {
 using ByteStream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
 
 constexpr int kKeepaliveMs = 10'000;
-constexpr int kThreadsPerSession = 8;
 constexpr int kProbeThreads = 8;
 constexpr int kMaxProbeBytes = 4096;
 // Escaped, a status message must fit in the 8 KiB of metadata that clients accept by default.
@@ -117,7 +117,18 @@ class ByteService final : public grpc::Service {
   std::deque<std::string> paths_;
 };
 
+// A stream of the reflection service takes a thread, and asks for no token.
+class WithoutReflection final : public grpc::ServerBuilderOption {
+ public:
+  void UpdateArguments(grpc::ChannelArguments* /*arguments*/) override {}
+  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
+    std::erase_if(*plugins,
+                  [](const auto& plugin) { return plugin->name() == "proto_server_reflection"; });
+  }
+};
+
 void Configure(grpc::ServerBuilder& builder, const ServiceOptions& options) {
+  if (!options.tenants_file.empty()) builder.SetOption(std::make_unique<WithoutReflection>());
   constexpr int64_t kLargestInt = std::numeric_limits<int>::max();
   builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, wire::kMaxSocketReadBytes);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_WRITE_BUFFER_SIZE, wire::kGatheredWriteBytes);
@@ -130,10 +141,9 @@ void Configure(grpc::ServerBuilder& builder, const ServiceOptions& options) {
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  // Each call in progress has a thread.
+  // Each call in progress has a thread, and no tenant may have more than half of them.
   grpc::ResourceQuota quota;
-  quota.SetMaxThreads(static_cast<int>(std::clamp<int64_t>(options.max_sessions, 16, 1 << 16) *
-                                       kThreadsPerSession));
+  quota.SetMaxThreads(static_cast<int>(2 * MaxCallsFor(options.max_sessions)));
   builder.SetResourceQuota(quota);
 }
 
@@ -197,6 +207,8 @@ class RunningServer final : public GrpcServer {
     grpc::ServerBuilder builder;
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kProbeThreads));
     builder.SetMaxReceiveMessageSize(kMaxProbeBytes);
+    builder.SetOption(std::make_unique<WithoutReflection>());
+    builder.RegisterCallbackGenericService(&no_methods_);  // gRPC wants one besides health.
     AddPort(builder, *health_address_);
     return Build(builder);
   }
@@ -216,6 +228,7 @@ class RunningServer final : public GrpcServer {
 
   Service& service_;
   ByteService methods_;
+  grpc::CallbackGenericService no_methods_;
   std::vector<wire::Address> addresses_;
   std::optional<wire::Address> health_address_;
   std::optional<Tls> tls_;

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 #include <fcntl.h>
 #include <sys/file.h>
@@ -11,13 +12,13 @@
 #include <iostream>
 
 #include "core/file.h"
+#include "core/sizes.h"
 #include "core/status_macros.h"
 #include "proto/address.h"
 #include "proto/protocol.h"
 #include "proto/settings.h"
 #include "server/daemon/certificates.h"
 #include "server/random_text.h"
-#include "server/sizes.h"
 #include "server/tenants_file.h"
 
 namespace tensord::server {
@@ -48,6 +49,18 @@ absl::StatusOr<std::vector<std::string>> HostsOf(const SetupOptions& options) {
     }
   }
   hosts.insert(hosts.end(), {"localhost", "127.0.0.1", "::1"});
+  return hosts;
+}
+
+// Profiles in clients' hands name the present certificate's hosts, so those stay.
+absl::StatusOr<std::vector<std::string>> RenewedHosts(const SetupOptions& options) {
+  std::vector<std::string> hosts =
+      HostsInCertificate(ReadWholeFile(options.folder.certificate()).value_or(""));
+  if (!hosts.empty() && options.hosts.empty()) return hosts;
+  TD_ASSIGN_OR_RETURN(const std::vector<std::string> further, HostsOf(options));
+  for (const std::string& host : further) {
+    if (std::ranges::count(hosts, host) == 0) hosts.push_back(host);
+  }
   return hosts;
 }
 
@@ -141,7 +154,8 @@ absl::Status InitSecrets(const SetupOptions& options) {
   }
   TD_RETURN_IF_ERROR(WriteServerCertificate(folder, authority, hosts));
   const wire::Address address{.host = hosts[0], .port = options.port, .tls = true};
-  TD_RETURN_IF_ERROR(settings::WritePrivateFile(folder.address(), address.ToString() + "\n"));
+  TD_RETURN_IF_ERROR(settings::WritePrivateFile(
+      folder.address(), (options.address.empty() ? address.ToString() : options.address) + "\n"));
   settings::Tenants file;
   file.set_version(settings::kFileVersion);
   TD_RETURN_IF_ERROR(Admit(options, /*admin=*/true, file));
@@ -151,11 +165,11 @@ absl::Status InitSecrets(const SetupOptions& options) {
 }
 
 absl::Status RenewCertificate(const SetupOptions& options) {
-  TD_ASSIGN_OR_RETURN(const std::vector<std::string> hosts, HostsOf(options));
   TD_ASSIGN_OR_RETURN(const FileDescriptor lock, LockFolder(options.folder));
+  TD_ASSIGN_OR_RETURN(const std::vector<std::string> hosts, RenewedHosts(options));
   TD_ASSIGN_OR_RETURN(const KeyPair authority, ReadAuthority(options.folder));
   TD_RETURN_IF_ERROR(WriteServerCertificate(options.folder, authority, hosts));
-  std::cerr << "Made a new certificate. " << kReloadHint;
+  std::cerr << "Made a new certificate for " << absl::StrJoin(hosts, ", ") << ".\n" << kReloadHint;
   return {};
 }
 
@@ -188,7 +202,7 @@ absl::Status RevokeTenant(const SetupOptions& options) {
 absl::Status ListTenants(const SetupOptions& options) {
   TD_ASSIGN_OR_RETURN(const auto tenants, ReadTenantsFile(options.folder.tenants()));
   for (const TenantSettings& tenant : tenants) {
-    std::cout << tenant.name << (tenant.admin ? " admin" : "");
+    std::cout << tenant.name << (tenant.admin ? " admin=true" : "");
     const auto show = [](const char* name, int64_t quota, bool is_size) {
       if (quota == kNoQuota) return;
       std::cout << ' ' << name << '=' << (is_size ? FormatSize(quota) : absl::StrCat(quota));

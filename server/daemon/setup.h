@@ -46,7 +46,8 @@ struct SetupOptions {
 
 // A CA, the daemon's certificate, and an administrator with a profile.
 absl::Status InitSecrets(const SetupOptions& options);
-// A new certificate from the same CA, so that profiles stay valid.
+// A new certificate from the same CA, for the present hosts and the given ones, so that profiles
+// stay valid.
 absl::Status RenewCertificate(const SetupOptions& options);
 
 absl::Status AddTenant(const SetupOptions& options);

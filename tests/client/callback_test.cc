@@ -206,13 +206,15 @@ TEST_P(CallbackTest, CallbacksMayUseTheClientAheadOfQueuedWork) {
 }
 
 TEST_P(CallbackTest, ACallbackUploadsPastAnUploadThatWaitsForMemory) {
-  Start({"--device-memory", "128MiB"});
+  Start({"--device-memory", "128MiB", "--max-program-bytes", "64KiB"});
   const Literal small = Pattern(Bytes(kMiB));
   std::promise<void> all_queued;
   const auto round_trip = [&](const Literal& x) -> Result<Literal> {
     all_queued.get_future().wait();
-    const auto back =
-        Must(client().Upload(small)).Download(CallOptions::Timeout(std::chrono::seconds(10)));
+    const CallOptions call = CallOptions::Timeout(std::chrono::seconds(10));
+    const Tensor uploaded = Must(client().Upload(small));
+    EXPECT_OK(client().Synchronize(call));
+    const auto back = uploaded.Download(call);
     return back.ok() && *back == small ? Result<Literal>(x) : back.status();
   };
   const Execution run =

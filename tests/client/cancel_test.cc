@@ -1,26 +1,56 @@
 #include <thread>
 
-#include "tests/client/fixture.h"
+#include "tests/client/on_device.h"
 
 namespace tensord {
 namespace {
 
 // The work in these tests lasts for minutes or for ever, and a session's steps run in order. So a
 // later step's result shows that the work really stopped.
-class CancelTest : public DaemonTest {
- protected:
-  static CallOptions Soon() { return CallOptions::Timeout(std::chrono::milliseconds(100)); }
+CallOptions Soon() { return CallOptions::Timeout(std::chrono::milliseconds(100)); }
 
-  Tensor StartWork(const Client& client, const char* program = harness::kEndlessLoop) {
-    return RunOnce(Must(client.Compile(program)), {UploadInts(client, {0})});
-  }
+Tensor StartWork(const Client& client, const char* program = harness::kEndlessLoop) {
+  return RunOnce(Must(client.Compile(program)), {UploadInts(client, {0})});
+}
 
-  static void ExpectServed(const Client& client) {
-    const Tensor y = RunOnce(Must(client.Compile(harness::Increment())), {UploadInts(client, {1})});
-    const Literal value = Must(y.Download(CallOptions::Timeout(std::chrono::seconds(20))));
-    EXPECT_THAT(ValuesOf<int32_t>(value), ElementsAre(2));
+void ExpectServed(const Client& client) {
+  const Tensor y = RunOnce(Must(client.Compile(harness::Increment())), {UploadInts(client, {1})});
+  const Literal value = Must(y.Download(CallOptions::Timeout(std::chrono::seconds(20))));
+  EXPECT_THAT(ValuesOf<int32_t>(value), ElementsAre(2));
+}
+
+using DeviceCancelTest = OnDeviceTest;
+ON_BACKENDS(DeviceCancelTest, "cpu", "cuda");
+
+TEST_P(DeviceCancelTest, EndlessWorkSharesTheDeviceAndStopsInEveryWay) {
+  const std::function<void(const Client&, const Tensor&)> ways[] = {
+      [](const Client&, const Tensor& result) {
+        EXPECT_THAT(result.Wait(Soon()), StatusIs(StatusCode::kDeadlineExceeded));
+      },
+      [](const Client& busy, const Tensor&) { busy.Cancel(); },
+      [](const Client& busy, const Tensor&) { busy.Close(); }};
+  // A GPU would finish the usual huge kernel in seconds.
+  const std::string kernel = absl::StrReplaceAll(harness::kHugeKernel, {{"1000000", "20000000"}});
+  const auto usage = [&] { return Must(ListSessions(client())).at(0); };
+  for (const char* program : {+harness::kEndlessLoop, kernel.c_str()}) {
+    for (const auto& stop : ways) {
+      const Client busy = Connect();
+      const Tensor result = StartWork(busy, program);
+      ASSERT_TRUE(Eventually([&] { return usage().sessions.back().executions == 1; }));
+      const Event ended = result.Ready();
+      ExpectServed(client());
+      EXPECT_FALSE(ended.done());
+      stop(busy, result);
+      EXPECT_THAT(ended.Wait(), testing::Not(IsOk()));
+      // A running step holds its result.
+      EXPECT_TRUE(
+          Eventually([&] { return Must(client().ListDevices())[0].memory_used_bytes <= 4; }));
+      ExpectServed(client());
+    }
   }
-};
+}
+
+using CancelTest = DaemonTest;
 ON_LINKS(CancelTest, Link::kTcp, Link::kInMemory);
 
 TEST_P(CancelTest, ADeadlineStopsAnEndlessLoopAndTheStepsQueuedBehindIt) {

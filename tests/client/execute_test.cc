@@ -124,7 +124,7 @@ TEST_P(ExecuteTest, UploadsDoNotTakeTheMemoryOfEarlierSteps) {
 }
 
 TEST_P(ExecuteTest, AFastSenderWaitsForRoom) {
-  Start({"--queue-bytes", "64KiB"});
+  Start({"--max-queued-bytes", "64KiB"});
   const Executable endless = Must(client().Compile(harness::kEndlessLoop));
   const Executable increment = Must(client().Compile(harness::Increment()));
   const Tensor start = UploadInts(client(), {0});

@@ -19,9 +19,12 @@ class OnDeviceTest : public testing::TestWithParam<std::string> {
     auto daemon = harness::DaemonProcess::Start({"--backends", GetParam()}, {"127.0.0.1:0"});
     if (!daemon.ok() && GetParam() != "cpu" && !preload) GTEST_SKIP() << daemon.status();
     daemon_ = Must(std::move(daemon));
-    client_ = Must(Client::Connect({.address = daemon_->address(), .device = GetParam() + ":0"}));
+    client_ = Connect();
   }
 
+  Client Connect() const {
+    return Must(Client::Connect({.address = daemon_->address(), .device = GetParam() + ":0"}));
+  }
   const Client& client() const { return *client_; }
 
  private:

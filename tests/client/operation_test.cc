@@ -73,8 +73,16 @@ TEST_F(OperationTest, AFlagComesFromTheCommandLineElseAFileElseTheEnvironment) {
   const std::vector<DeviceInfo> devices = Must(Connect()).devices();
   ASSERT_EQ(devices.size(), 2);
   EXPECT_EQ(devices[0].memory_limit_bytes, kMiB);
-  EXPECT_THAT(harness::RunTensord({"--config", folder_.Write("bad", "cpu-devcies = 2\n")}),
-              Pair(2, HasSubstr("cpu-devcies")));
+  const std::pair<const char*, const char*> mistakes[] = {
+      {"cpu-devcies = 2\n", "no flag 'cpu-devcies'"},
+      {"[daemon]\ncpu-devices = 2\n", "no section"},
+      {"cache-dir = /my cache\n", "in quotes"},
+      {"cpu-devices = 2\nbackends = null\ncpu-devices = 3\n", "one value"},
+      {"listen = 127.0.0.1:0\nbackends = null\nlisten = later\n", "'later'"}};
+  for (const auto& [text, cause] : mistakes) {
+    EXPECT_THAT(harness::RunTensord({"--config", folder_.Write("bad", text)}),
+                Pair(2, HasSubstr(cause)));
+  }
   EXPECT_THAT(harness::RunTensord({"--config", folder_.PathOf("absent")}),
               Pair(2, HasSubstr("absent")));
 }

@@ -148,6 +148,29 @@ TEST_P(TenantsTest, TheMemoryQuotaCoversUploadsResultsConstantsAndNames) {
   EXPECT_OK(run_iota());
 }
 
+TEST_P(TenantsTest, TheMemoryQuotaCoversScratch) {
+  StartWithQuotasForAda(R"("memory": "1MiB")");
+  const auto median_as = [&](const char* name) {
+    const Executable program = Must(Connect(As(name)).Compile(R"(
+      less { a = s32[] parameter(0)  b = s32[] parameter(1)
+             ROOT c = pred[] compare(a, b), direction=LT }
+      ENTRY e { i = s32[999999] iota(), iota_dimension=0  x = s32[999999] multiply(i, i)
+                s = s32[999999] sort(x), dimensions={0}, to_apply=less
+                ROOT r = s32[1] slice(s), slice={[500000:500001]} })"));
+    return RunOnce(program, {}).Wait();
+  };
+  EXPECT_THAT(median_as("ada"), Overruns("memory on cpu:0", "of 1048576"));
+  EXPECT_OK(median_as("bob"));
+}
+
+TEST_P(TenantsTest, ATinyTensorCountsAsAWholeBlock) {
+  StartWithQuotasForAda(R"("memory": "1KiB")");
+  const Client ada = Connect(As("ada"));
+  std::vector<Tensor> held;
+  while (held.size() < 4) EXPECT_OK(held.emplace_back(UploadInts(ada, {1})).Wait());
+  EXPECT_THAT(UploadInts(ada, {1}).Wait(), Overruns("memory on cpu:0", "1024 of 1024"));
+}
+
 TEST_P(TenantsTest, MemoryIsTakenBackOnlyFromTheSameTenant) {
   Start({"--device-memory", "8MiB", "--tenants",
          WriteTenants({TenantEntry("ada"), TenantEntry("bob")})});
@@ -182,6 +205,30 @@ TEST_P(TenantsTest, TheQuotaOfExecutablesSpansSessionsAndFollowsTheFile) {
   WriteTenants({TenantEntry("ada")});
   Reload();
   EXPECT_TRUE(Eventually([&] { return ada.Compile(harness::Increment()).ok(); }));
+}
+
+TEST_P(TenantsTest, TheQuotaOfExecutablesGivesWayToARerun) {
+  StartWithQuotasForAda(R"("executables": 1)");
+  const Tensor without_programs = UploadInts(ConnectBreakably(As("ada")), {3});
+  const Client first_run = ConnectBreakably(As("ada"));
+  const Executable endless = Must(first_run.Compile(harness::kEndlessLoop));
+  const Tensor looping = RunOnce(endless, {UploadInts(first_run, {0})});
+  const Client rerun = Connect(As("ada"));
+  ASSERT_TRUE(Eventually([&] { return UsageSeenBy(rerun).sessions.at(1).running == "endless"; }));
+  EXPECT_THAT(rerun.Compile(harness::Increment()), Overruns("executables", "1 of 1"));
+  SetReachable(false);
+  EXPECT_TRUE(Eventually([&] { return rerun.Compile(harness::Increment()).ok(); }));
+  SetReachable(true);
+  EXPECT_THAT(IntsOf(without_programs), ElementsAre(3));
+}
+
+TEST_P(TenantsTest, TheDaemonsLimitOnSessionsGivesWayOnlyToTheSameTenant) {
+  Start(
+      {"--max-sessions", "1", "--tenants", WriteTenants({TenantEntry("ada"), TenantEntry("bob")})});
+  const Client first_run = ConnectBreakably(As("ada"));
+  SetReachable(false);
+  EXPECT_THAT(TryToConnect(As("bob")), StatusIs(StatusCode::kResourceExhausted));
+  EXPECT_TRUE(Eventually([&] { return TryToConnect(As("ada")).ok(); }));
 }
 
 TEST_P(TenantsTest, TheQuotaOfCompiles) {

@@ -5,6 +5,7 @@
 
 #include "client/profiles.h"
 #include "client/servers.h"
+#include "server/daemon/certificates.h"
 #include "server/daemon/flags.h"
 #include "tests/client/fixture.h"
 #include "tests/server/harness/tenants.h"
@@ -76,7 +77,7 @@ TEST_F(TlsTest, AnAddedTenantImportsItsProfileAndWorksUntilItIsRevoked) {
   ASSERT_THAT(Administer({"tenant", "add", "ada", "--memory", "1GiB", "--profile", file,
                           "--address", daemon_->address()}),
               Pair(0, _));
-  EXPECT_THAT(Administer({"tenant", "list"}), Pair(0, "admin admin\nada memory=1GiB\n"));
+  EXPECT_THAT(Administer({"tenant", "list"}), Pair(0, "admin admin=true\nada memory=1GiB\n"));
   ASSERT_THAT(Tensorctl({"profile", "import", file, "--name", "gpubox"}), Pair(0, _));
   EXPECT_THAT(Tensorctl({"profile", "import", file, "--name", "gpubox"}),
               Pair(1, HasSubstr("--replace")));
@@ -204,11 +205,34 @@ TEST_F(TlsTest, ACertificateIsReplacedWhileSessionsGoOnUnlessItIsBroken) {
   EXPECT_TRUE(Eventually([&] { return ConnectWith(ProfileIn("ada")).ok(); }));
 }
 
+TEST_F(TlsTest, RenewingKeepsTheCertificatesHosts) {
+  Init({"--host", "box.example", "--host", "2001:db8::1"});
+  const auto hosts = [&] { return server::HostsInCertificate(folder_.Read("secrets/server.crt")); };
+  std::vector<std::string> expected = hosts();
+  EXPECT_THAT(expected, testing::IsSupersetOf({"box.example", "2001:db8::1", "127.0.0.1"}));
+  ASSERT_THAT(Administer({"renew"}), Pair(0, HasSubstr("box.example")));
+  EXPECT_EQ(hosts(), expected);
+  ASSERT_THAT(Administer({"renew", "--host", "192.0.2.7"}), Pair(0, _));
+  expected.emplace_back("192.0.2.7");
+  EXPECT_EQ(hosts(), expected);
+}
+
+TEST_F(TlsTest, LaterProfilesHaveTheAddressThatInitWasGiven) {
+  EXPECT_THAT(Administer({"init", "--address", "box", "--profile", "-"}),
+              Pair(2, AllOf(HasSubstr("--address"), HasSubstr("tensord init --help"))));
+  Init({"--address", "pool:tls://box.example:7470"});
+  ASSERT_THAT(Administer({"tenant", "add", "ada", "--profile", folder_.PathOf("ada")}), Pair(0, _));
+  EXPECT_EQ(ProfileIn("ada").address(), "pool:tls://box.example:7470");
+}
+
 TEST_F(TlsTest, ABrokenTenantsFileIsNamedAndLetsNobodyIn) {
   using harness::TenantEntry;
   using harness::TenantsFile;
   const std::pair<std::string, const char*> cases[] = {
       {"{", "not JSON"},
+      {"{\n\"version\": 1\n\"pasted\": 2\n}", "line 3"},
+      {TenantsFile({TenantEntry("ada", R"("quotas": {"sessions": "pasted"})")}),
+       "quotas.sessions' has the wrong type"},
       {R"({"tenants": []})", "`version` 1, got none"},
       {R"({"version": 2, "new": 1})", "`version` 1, got 2"},
       {TenantsFile({TenantEntry("ada", R"("quotas": {"memroy": "1GiB"})")}), "memroy"},

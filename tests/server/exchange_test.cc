@@ -66,7 +66,9 @@ TEST_F(ExchangeTest, AValueIsAskedForUntilItIsWhole) {
 }
 
 TEST_F(ExchangeTest, TooManyBytesOrAnErrorFailTheExecution) {
-  const std::pair<const char*, const char*> cases[] = {
+  const std::string filler(20'000, '.');
+  const std::pair<std::string, const char*> cases[] = {
+      {StrCat("error { code: 3 message: '", filler, "lost", filler, "' }"), ". ... ."},
       {"data: 'abcde'", "lacked 4 more bytes, but the exchange brought 5"},
       {"error { code: 3 message: 'no idea' }", "no idea"}};
   for (const auto& [answer, message] : cases) {

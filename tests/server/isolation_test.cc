@@ -1,4 +1,9 @@
-// What one tenant can do with another's session names and handles.
+// What one tenant can do to another through the protocol.
+#include <future>
+
+#include "backends/registry.h"
+#include "server/job_threads.h"
+#include "server/open_fillings.h"
 #include "tests/server/harness/tenants.h"
 #include "tests/server/raw_client.h"
 
@@ -10,9 +15,15 @@ using testing::HasSubstr;
 class IsolationTest : public ProtocolTest {
  protected:
   void SetUp() override {
+    const std::string ada =
+        harness::TenantEntry("ada", R"("quotas": {"sessions": 1, "queued_bytes": "1MiB"})");
     Restart({"--tenants",
-             folder_.Write("tenants", harness::TenantsFile({harness::TenantEntry("ada"),
-                                                            harness::TenantEntry("bob")}))});
+             folder_.Write("tenants", harness::TenantsFile({ada, harness::TenantEntry("bob")}))});
+  }
+
+  absl::Status ListDevicesAs(const std::string& name) {
+    token_ = name + "-token";
+    return Call<v1::ListDevicesRequest, v1::ListDevicesReply>("ListDevices", {""}).status();
   }
 
   // Of a tensor that holds "abc".
@@ -72,6 +83,69 @@ TEST_F(IsolationTest, EachTenantHasItsOwnDefaultSession) {
 
   token_ = "ada-token";
   EXPECT_EQ(Download("tensor: " + handle).value(), "abc");
+}
+
+TEST_F(IsolationTest, ATenantCannotTakeAllTheThreadsThatServeCalls) {
+  std::deque<RawCall> open;
+  absl::Status outcome;
+  while (outcome.ok() && open.size() < 1000) {
+    for (int i = 0; i < 32; ++i) {
+      RawCall& call = open.emplace_back(address(), "TransferToServer", "", "ada-token");
+      call.Send(FromText<v1::TransferToServerRequest>("range {}"));
+      call.FinishWrites();
+    }
+    outcome = ListDevicesAs("ada");
+  }
+  EXPECT_THAT(outcome,
+              StatusIs(absl::StatusCode::kUnavailable, HasSubstr("open calls, with 256 of 256")));
+  EXPECT_OK(ListDevicesAs("bob"));
+  open.clear();
+  EXPECT_TRUE(harness::Eventually([&] { return ListDevicesAs("ada").ok(); }));
+}
+
+TEST_F(IsolationTest, PlainCallsCountAgainstTheQuotaOfQueuedBytes) {
+  const auto compile = [&](const char* token, size_t padding) {
+    token_ = token;
+    const std::string text = "ENTRY e { ROOT x = f32[] parameter(0) }" + std::string(padding, ' ');
+    return Call<v1::CompileRequest, v1::CompileReply>("Compile", {"hlo_text: '" + text + "'"});
+  };
+  EXPECT_THAT(compile("ada-token", 1 << 20),
+              StatusIs(absl::StatusCode::kResourceExhausted, HasSubstr("quota of queued_bytes")));
+  EXPECT_OK(compile("bob-token", 1 << 20));
+  EXPECT_OK(compile("ada-token", 1 << 19));
+}
+
+TEST(OpenFillings, AWaiterWaitsForExactlyTheEarlierTensors) {
+  const auto devices = backends::OpenDevices({.backends = {"null"}}).value();
+  const auto fillings = std::make_shared<server::OpenFillings>();
+  std::deque<server::Buffer> buffers;
+  std::vector<int> released;
+  for (int i = 0; i < 3; ++i) {
+    fillings->Add(buffers.emplace_back(std::make_shared<Shape>(), *devices[0]));
+    fillings->Hold(std::make_shared<server::Join>([&, i](const auto&) { released.push_back(i); }));
+  }
+  buffers[1].Set(absl::CancelledError());
+  EXPECT_THAT(released, testing::IsEmpty());
+  buffers[0].Set(absl::CancelledError());
+  EXPECT_THAT(released, testing::ElementsAre(0, 1));
+  buffers[2].Set(absl::CancelledError());
+  EXPECT_THAT(released, testing::ElementsAre(0, 1, 2));
+}
+
+TEST(JobThreads, ATenantWaitsOnlyForItsOwnJobs) {
+  std::promise<void> bob_has_run;
+  std::vector<int> order;
+  {
+    server::JobThreads pool(1);
+    pool.Submit("ada", [&] {
+      EXPECT_EQ(bob_has_run.get_future().wait_for(std::chrono::seconds(20)),
+                std::future_status::ready);
+      order.push_back(1);
+    });
+    pool.Submit("ada", [&] { order.push_back(2); });
+    pool.Submit("bob", [&] { bob_has_run.set_value(); });
+  }
+  EXPECT_THAT(order, testing::ElementsAre(1, 2));
 }
 
 }  // namespace

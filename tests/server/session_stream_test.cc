@@ -63,6 +63,16 @@ TEST_F(SessionStreamTest, AFailedRequestPoisonsItsResults) {
   EXPECT_THAT(session.ReplyTo(2), StatusIs(absl::StatusCode::kUnimplemented));
 }
 
+TEST_F(SessionStreamTest, AnErrorThatStaysWithAHandleDoesNotRepeatALongLayout) {
+  std::string axes;
+  for (int i = 0; i < 33; ++i) axes += " minor_to_major: 0";
+  RawSession session(address());
+  session.Send("sequence: 1 requests { id: 1 upload { shape { element_type: U8 layout {" + axes +
+               " } } tensor: 1 } }");
+  EXPECT_THAT(session.ReplyTo(1),
+              StatusIs(absl::StatusCode::kResourceExhausted, HasSubstr("max-rank of 32")));
+}
+
 TEST_F(SessionStreamTest, BreakingTheRulesEndsTheSession) {
   const std::string upload = "requests { upload { shape { element_type: U8 dims: 0 } tensor: 1 } }";
   const std::pair<std::string, std::string> cases[] = {

@@ -121,13 +121,22 @@ TEST_F(TensorctlTest, MistakesWithNamesSayWhatToDo) {
 
 TEST_F(TensorctlTest, LinkSeesTheDelayOfARelay) {
   const harness::Relay relay(daemon_->address(), std::chrono::milliseconds(20));
-  const nlohmann::json link = Json({"link", "--server", relay.address(), "--max-mib", "1"});
+  const nlohmann::json link = Json({"link", "--server", relay.address(), "--max-bytes", "1MB"});
+  EXPECT_LE(link["transfer_bytes"], 1'000'000);
   EXPECT_GE(link["min_round_trip_ms"], 20);
   for (const char* rate : {"upload_bytes_per_second", "download_bytes_per_second"}) {
     EXPECT_GT(link[rate], 0);
     EXPECT_LE(link[rate], link["transfer_bytes"].get<double>() / 0.020);
   }
+  EXPECT_THAT(Tensorctl({"link", "--max-bytes", "16"}), Exits(2, "at least 64KiB, got '16'"));
   EXPECT_THAT(Tensorctl({"link", "--device", "cpu:7"}), Exits(1, "cpu:7"));
+}
+
+TEST_F(TensorctlTest, TopsJsonHasTimesInMillisecondsAndNullForNoQuota) {
+  const nlohmann::json server = Json({"top"}).at(0);
+  EXPECT_TRUE(server.at("tenants").at(0).at("memory_quota_bytes").is_null());
+  EXPECT_EQ(server.at("sessions").at(0).at("busy_ms"), 0);
+  EXPECT_GE(server.at("sessions").at(0).at("age_ms"), 0);
 }
 
 TEST_F(TensorctlTest, OnlyATerminalGetsAProgressBar) {

@@ -190,6 +190,23 @@ TEST_F(CompileServiceTest, JobsBeyondTheWorkersWaitAndCanBeCancelled) {
   EXPECT_TRUE(second.get().ok());
 }
 
+TEST_F(CompileServiceTest, TenantsTakeTurnsAtTheWorkers) {
+  options_.max_workers = 1;
+  Start();
+  auto first = StartWaiting("first");
+  AwaitWorkerAt("first");
+  std::vector<std::future<absl::StatusOr<Compiled>>> jobs;
+  for (const char* tenant : {"ada", "ada", "ada", "ada", "bob"}) {
+    jobs.push_back(std::async(std::launch::async, [this, tenant, number = jobs.size()] {
+      return service_->Compile({.program = "echo " + std::to_string(number)}, {}, tenant);
+    }));
+    EXPECT_EQ(jobs.back().wait_for(50ms), std::future_status::timeout);
+  }
+  OpenGate("first");
+  // The worker counts its jobs: the one at the gate, one of Ada's, and then Bob's.
+  EXPECT_LE(jobs.back().get().value().plan->statistics.flops, 3);
+}
+
 TEST_F(CompileServiceTest, ACrashFailsOneJobWithItsOwnLastWords) {
   Start();
   Compile("print an earlier job's words");

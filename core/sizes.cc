@@ -1,4 +1,4 @@
-#include "server/sizes.h"
+#include "core/sizes.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
@@ -7,7 +7,7 @@
 
 #include <utility>
 
-namespace tensord::server {
+namespace tensord {
 namespace {
 
 constexpr std::pair<const char*, double> kSizeUnits[] = {
@@ -37,4 +37,4 @@ std::string FormatSize(int64_t size) {
   return "";
 }
 
-}  // namespace tensord::server
+}  // namespace tensord
