@@ -101,16 +101,18 @@ std::vector<Values> ValueEmitter::ReduceInOrder(const Instruction& reduce,
     for (int64_t i = 0; i < Product(sizes); ++i) step(Delinearize(nest_.pool().Constant(i), sizes));
   } else {
     const int64_t unroll = schedule_.unroll;
-    ForEachIndex(nest_, {sizes.begin(), sizes.end() - 1}, [&](Index position) {
-      position.emplace_back();
+    const int64_t minor = MinorAxis(sizes);
+    const int64_t length = sizes[minor];
+    ForEachIndex(nest_, {sizes.begin(), sizes.begin() + minor}, [&](Index position) {
+      position.resize(sizes.size(), nest_.pool().Constant(0));
       const auto steps = [&](Expr first, int64_t count) {
         for (int64_t i = 0; i < count; ++i) {
-          position.back() = first + i;
+          position[minor] = first + i;
           step(position);
         }
       };
-      nest_.Loop(sizes.back() / unroll, [&](Expr block) { steps(block * unroll, unroll); });
-      steps(nest_.pool().Constant(sizes.back() / unroll * unroll), sizes.back() % unroll);
+      nest_.Loop(length / unroll, [&](Expr block) { steps(block * unroll, unroll); });
+      steps(nest_.pool().Constant(length / unroll * unroll), length % unroll);
     });
   }
   std::vector<Values> results;

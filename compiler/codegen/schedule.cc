@@ -143,7 +143,8 @@ Schedule ScheduleForGpu(const KernelAnalysis& kernel, const Target& target) {
     schedule.jammed = true;
     schedule.square_blocks = kernel.dims.back() / schedule.lanes > kGpuBlockThreads / 4;
     // Neighbours in the tile meet the same elements of a window, if all its taps are in one pass.
-    const int64_t taps = ReducedDims(*kernel.column_reduces[0]).back();
+    const Dims reduced = ReducedDims(*kernel.column_reduces[0]);
+    const int64_t taps = reduced[MinorAxis(reduced)];
     if (taps <= kGpuMaxUnrolledTaps) schedule.unroll = static_cast<int>(taps);
   } else if (kernel.transposed_axis >= 0) {
     schedule.tile_axis = kernel.transposed_axis;
@@ -182,6 +183,12 @@ Schedule ScheduleSweep(const KernelAnalysis& kernel, const Target& target) {
 }
 
 }  // namespace
+
+int64_t MinorAxis(const Dims& dims) {
+  int64_t axis = std::ssize(dims) - 1;
+  while (axis > 0 && dims[axis] == 1) --axis;
+  return axis;
+}
 
 int SortThreads(int64_t length) {
   return std::clamp(CeilPowerOfTwo(length), 256, 1 << kSortTileBits) / kKeysPerThread;

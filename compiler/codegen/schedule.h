@@ -28,6 +28,9 @@ struct Schedule {
 
 Schedule ChooseSchedule(const KernelAnalysis& kernel, const Target& target);
 
+// The last axis whose length is not one, or else the first. A reduction is unrolled along it.
+int64_t MinorAxis(const Dims& dims);
+
 // The threads of a GPU's block that sorts rows of this length, or tiles of them.
 int SortThreads(int64_t length);
 inline constexpr int kKeysPerThread = 8;

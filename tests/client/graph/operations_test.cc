@@ -57,7 +57,11 @@ TEST_F(OperationsTest, RandomNumbersFollowTheirSeedAndDistribution) {
     EXPECT_NEAR(number(mean(abs(bell) < 1)), 0.6827, 0.008);
     EXPECT_NEAR(number(mean(bell * (flat - 0.5))), 0, 0.005);
   }
-  EXPECT_EQ(Numbers(normal({5}, 7)), Numbers(normal({5}, scalar(7), f32, {client_, "cpu:1"})));
+  EXPECT_EQ(Numbers(uniform({5}, 7)), Numbers(uniform({5}, scalar(7), f32, {client_, "cpu:1"})));
+  // The back ends' logarithms differ in their last bits.
+  EXPECT_THAT(Numbers(normal({5}, 7)),
+              testing::Pointwise(testing::DoubleNear(1e-5),
+                                 Numbers(normal({5}, scalar(7), f32, {client_, "cpu:1"}))));
   EXPECT_NE(Numbers(normal({5}, 7)), Numbers(normal({5}, -7)));
   EXPECT_REFUSED(uniform({2}, 0.5), "uniform: the seed must be one integer");
   EXPECT_REFUSED(normal({2}, 1, s32), "normal: expected f16, bf16, f32 or f64, got s32");
