@@ -38,7 +38,8 @@ struct Extreme {
 };
 
 std::optional<Extreme> MatchExtreme(Value value) {
-  if (!value->getType()->isIntegerTy(32)) return std::nullopt;
+  const llvm::Type& type = *value->getType();
+  if (!type.isIntegerTy(8) && !type.isIntegerTy(16) && !type.isIntegerTy(32)) return std::nullopt;
   if (auto* call = llvm::dyn_cast<llvm::MinMaxIntrinsic>(value)) {
     return Extreme{call->getIntrinsicID(), call->getLHS(), call->getRHS()};
   }
@@ -59,7 +60,9 @@ void HideOperandsOfExtremes(llvm::Function& function) {
     const std::optional<Extreme> extreme = MatchExtreme(&instruction);
     if (!extreme) continue;
     Ir ir(&instruction);
-    const auto hidden = [&](Value operand) -> Value {
+    const auto hidden = [&](Value narrow) -> Value {
+      const bool is_signed = llvm::MinMaxIntrinsic::isSigned(extreme->kind);
+      Value operand = ir.CreateIntCast(narrow, ir.getInt32Ty(), is_signed);
       if (llvm::isa<llvm::Constant, llvm::MinMaxIntrinsic>(operand)) return operand;
       auto* type = llvm::FunctionType::get(ir.getInt32Ty(), {ir.getInt32Ty()}, false);
       llvm::CallInst* same = ir.CreateCall(
@@ -68,8 +71,8 @@ void HideOperandsOfExtremes(llvm::Function& function) {
       return same;
     };
     Value first = hidden(extreme->a);
-    instruction.replaceAllUsesWith(
-        ir.CreateBinaryIntrinsic(extreme->kind, first, hidden(extreme->b)));
+    Value wide = ir.CreateBinaryIntrinsic(extreme->kind, first, hidden(extreme->b));
+    instruction.replaceAllUsesWith(ir.CreateTrunc(wide, instruction.getType()));
     instruction.eraseFromParent();
   }
 }

@@ -53,7 +53,7 @@ TEST(Regression, ScatterOfOneSlicedScalar) {
 
 // Hopper has an instruction for the extreme of three integers.
 TEST(Regression, ExtremesOfNegatedIntegers) {
-  for (const std::string type : {"s32", "u32", "s16", "s64"}) {
+  for (const std::string type : {"s8", "u8", "s16", "u16", "s32", "u32", "s64"}) {
     for (const std::string extreme : {"maximum", "minimum"}) {
       ExpectCompilesCorrectly(absl::Substitute(R"(
         x = $0[64] parameter(0)  y = $0[64] parameter(1)  z = $0[64] parameter(2)
