@@ -30,6 +30,11 @@ if(TENSORD_SANITIZE)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)  # Checks indices that ASan cannot.
   add_link_options(-fsanitize=${TENSORD_SANITIZE})
 endif()
+if(TENSORD_SANITIZE MATCHES thread)
+  # With the compiler's macro, Protobuf's headers lay out a map differently from its library.
+  add_compile_options(-U__SANITIZE_THREAD__)
+  add_compile_definitions(_GLIBCXX_TSAN=1)
+endif()
 
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)

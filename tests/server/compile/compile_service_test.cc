@@ -233,7 +233,7 @@ TEST_F(CompileServiceTest, NamesTheTimeLimit) {
 }
 
 TEST_F(CompileServiceTest, NamesTheMemoryLimit) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_ADDRESS__) || defined(_GLIBCXX_TSAN)
   GTEST_SKIP() << "a sanitizer's allocator ends the process, and calls no new-handler";
 #endif
   options_.max_compile_memory_bytes = 100 << 20;
