@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "client/process.h"
+#include "core/copy_bytes.h"
 #include "core/status_macros.h"
 #include "proto/convert.h"
 #include "proto/protocol.h"
@@ -123,7 +124,7 @@ class CallbackRunner : public std::enable_shared_from_this<CallbackRunner> {
     }
     const std::span<std::byte> rest = value_->mutable_bytes().subspan(moved_);
     if (data.size() > rest.size()) return absl::DataLossError("the daemon sent too many bytes");
-    std::ranges::copy(std::as_bytes(std::span(data)), rest.begin());
+    CopyBytes(std::as_bytes(std::span(data)), rest.data());
     moved_ += data.size();
     if (data.size() < rest.size()) return {};
     return Guarded(channel, [&] { return ToAbsl(options_.on_send(channel.id, TakeValue())); });

@@ -13,6 +13,7 @@
 #include <emmintrin.h>
 #endif
 
+#include "core/copy_bytes.h"
 #include "core/status_macros.h"
 
 namespace tensord::wire {
@@ -133,7 +134,7 @@ void CopyPastCaches(Bytes bytes, std::byte* out) {
   size_t done = 0;
 #ifdef __SSE2__
   done = std::min(bytes.size(), -reinterpret_cast<uintptr_t>(out) % kLineBytes);
-  std::ranges::copy(bytes.first(done), out);
+  CopyBytes(bytes.first(done), out);
   for (const std::byte* in = bytes.data(); done + kLineBytes <= bytes.size(); done += kLineBytes) {
     const auto* from = reinterpret_cast<const __m128i*>(in + done);
     auto* to = reinterpret_cast<__m128i*>(out + done);
@@ -142,7 +143,7 @@ void CopyPastCaches(Bytes bytes, std::byte* out) {
   }
   _mm_sfence();
 #endif
-  std::ranges::copy(bytes.subspan(done), out + done);
+  CopyBytes(bytes.subspan(done), out + done);
 }
 
 // Counts up to the first malformed field.
@@ -178,7 +179,7 @@ void CopyPieces(const Pieces& pieces, std::span<std::byte> tensor, int64_t offse
     if (tensor.size() >= kLargerThanCachesBytes) {
       CopyPastCaches(piece, out);
     } else {
-      std::ranges::copy(piece, out);
+      CopyBytes(piece, out);
     }
     out += piece.size();
   }
@@ -196,7 +197,7 @@ void CopyFromFar(Bytes bytes, std::byte* out) {
       }
     }
   }
-  std::ranges::copy(bytes, out);
+  CopyBytes(bytes, out);
 }
 
 Outgoing Serialize(const Message& message) { return {.head = message.SerializeAsString()}; }

@@ -20,6 +20,7 @@
 #include "backends/runtime/pooled_device.h"
 #include "backends/runtime/shared_library.h"
 #include "backends/runtime/walker.h"
+#include "core/copy_bytes.h"
 #include "core/status_macros.h"
 
 namespace tensord::backends {
@@ -94,7 +95,7 @@ class CpuExecution final : public Walker {
   }
 
   absl::Status Store(std::span<const std::byte> bytes, std::byte* address) override {
-    std::ranges::copy(bytes, address);
+    CopyBytes(bytes, address);
     return absl::OkStatus();
   }
 
@@ -111,7 +112,7 @@ class CpuDevice final : public PooledDevice {
 
   absl::Status Write(std::span<const std::byte> bytes, Memory& memory, int64_t offset) override {
     TD_RETURN_IF_ERROR(CheckRange(memory, offset, bytes.size()));
-    std::ranges::copy(bytes, memory.host_data() + offset);
+    CopyBytes(bytes, memory.host_data() + offset);
     return absl::OkStatus();
   }
 

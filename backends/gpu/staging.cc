@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/runtime/arithmetic.h"
+#include "core/copy_bytes.h"
 #include "core/status_macros.h"
 
 namespace tensord::backends {
@@ -63,7 +64,7 @@ absl::Status Staging::Upload(std::span<const std::byte> bytes, std::byte* destin
 absl::Status Staging::UploadPiece(std::span<const std::byte> piece, std::byte* destination,
                                   Slot& slot) {
   TD_RETURN_IF_ERROR(driver_.Wait(slot.copied.get()));
-  std::ranges::copy(piece, slot.bytes);
+  CopyBytes(piece, slot.bytes);
   TD_RETURN_IF_ERROR(driver_.Copy(Direction::kToDevice, slot.bytes, destination, piece.size(),
                                   timeline_.stream()));
   return driver_.Record(slot.copied.get(), timeline_.stream());
