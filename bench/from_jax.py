@@ -24,6 +24,7 @@ ROUNDS = 5
 ROUND_TRIP_MS = 20
 START_UP_ROUND_TRIP_MS = 100  # So that the waits stand out from the noise of a whole script.
 STEPS_PER_READ = 100
+WARM_UP_RUNS = 2  # As `tensorctl bench` makes.
 TRAIN = harness.ROOT / "examples/jax/train.py"
 
 
@@ -118,7 +119,11 @@ def workload_times(name: str, program: Any, options: argparse.Namespace) -> list
     ).lower(*inputs)
     compiled, arguments = lowered.compile(), jax.device_put(inputs)
     compiled(*arguments)
-    iterations = min(max(int(0.25 / seconds(lambda: compiled(*arguments))), 3), 100)
+    iterations = min(max(int(0.1 / seconds(lambda: compiled(*arguments))), 3), 100)
+
+    def from_jax() -> float:
+        times = [seconds(lambda: compiled(*arguments)) for _ in range(WARM_UP_RUNS + iterations)]
+        return 1e3 * median(times[WARM_UP_RUNS:])
 
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         hlo = Path(folder, f"{name}.hlo")
@@ -129,9 +134,9 @@ def workload_times(name: str, program: Any, options: argparse.Namespace) -> list
             np.save(Path(folder, f"{k}.npy"), array)
             command += ["--input", f"{folder}/{k}.npy"]
         return alternate(
-            lambda: 1e3 * median(seconds(lambda: compiled(*arguments)) for _ in range(iterations)),
+            from_jax,
             lambda: json.loads(subprocess.check_output(command))["median_ms"],
-            rounds=3,
+            rounds=3 * ROUNDS,
         )
 
 

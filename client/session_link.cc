@@ -96,7 +96,12 @@ void SessionLink::Added(bool urgent) {
   // After a quiet spell the request goes out at once. The end of that write also wakes a pump that
   // is reading, so that it starts to tick.
   ticking_ ? FlushIfDue() : Flush();
-  StartTicking();
+  if (urgent && reading_ && queue_.open_bytes() == 0) {
+    // Its sender will probably wait, and ticks would only disturb a daemon on the same cores.
+    ticking_ = false;
+  } else {
+    StartTicking();
+  }
 }
 
 void SessionLink::StartTicking() {

@@ -10,9 +10,11 @@
 
 namespace tensord::pjrt {
 
-PluginBuffer::PluginBuffer(PluginDevice& device, Tensor tensor, std::shared_ptr<const Shape> shape)
+PluginBuffer::PluginBuffer(PluginDevice& device, Tensor tensor, std::shared_ptr<const Shape> shape,
+                           std::shared_ptr<SharedReadiness> readiness)
     : device_(device),
       shape_(shape != nullptr ? std::move(shape) : std::make_shared<Shape>(tensor.shape())),
+      readiness_(std::move(readiness)),
       tensor_(std::move(tensor)) {}
 
 PluginBuffer::PluginBuffer(PluginDevice& device, Token token)
@@ -40,7 +42,11 @@ Event PluginBuffer::Ready() const {
   if (token_) return token_->produced;
   const absl::StatusOr<Tensor> tensor = Get();
   const client::InsideLibrary no_waiting_for_room;  // As for a download.
-  return tensor.ok() ? tensor->Ready() : Event(FromAbsl(tensor.status()));
+  if (!tensor.ok()) return Event(FromAbsl(tensor.status()));
+  if (readiness_ == nullptr) return tensor->Ready();
+  const std::lock_guard lock(readiness_->mutex);
+  if (!readiness_->event) readiness_->event = tensor->Ready();
+  return *readiness_->event;
 }
 
 void PluginBuffer::Delete() {

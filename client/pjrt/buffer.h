@@ -20,12 +20,19 @@ struct Token {
   const PluginDevice* origin;
 };
 
+// An execution's results become ready together, so the daemon is asked about only one of them.
+struct SharedReadiness {
+  std::mutex mutex;
+  std::optional<Event> event;
+};
+
 // It holds the only copy of its tensor between calls, so that donation needs no duplicate.
 // Thread-safe.
 class PluginBuffer {
  public:
   // `shape`, if given, is the tensor's, and saves a copy of it.
-  PluginBuffer(PluginDevice& device, Tensor tensor, std::shared_ptr<const Shape> shape = nullptr);
+  PluginBuffer(PluginDevice& device, Tensor tensor, std::shared_ptr<const Shape> shape = nullptr,
+               std::shared_ptr<SharedReadiness> readiness = nullptr);
   PluginBuffer(PluginDevice& device, Token token);
 
   PluginDevice& device() const { return device_; }
@@ -46,6 +53,7 @@ class PluginBuffer {
   PluginDevice& device_;
   const std::shared_ptr<const Shape> shape_;
   const std::optional<Token> token_;
+  const std::shared_ptr<SharedReadiness> readiness_;  // May be null.
   mutable std::mutex mutex_;
   std::optional<Tensor> tensor_;
   bool deleted_ = false;

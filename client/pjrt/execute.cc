@@ -102,12 +102,13 @@ absl::Status ExecuteProgram(ExecuteArgs& args) {
   const CompiledProgram& program = *args.object->program;
   PluginDevice& device = program.device;
   auto tensor = run.results.begin();
+  const auto readiness = run.results.size() > 1 ? std::make_shared<SharedReadiness>() : nullptr;
   for (size_t i = 0; i < program.results.size(); ++i) {
     const Shape& shape = (*program.result_shapes)[i];
-    args.results[0][i] =
-        shape.is_token()
-            ? new PluginBuffer(device, Token{*run.done.event, &device})
-            : new PluginBuffer(device, std::move(*tensor++), {program.result_shapes, &shape});
+    args.results[0][i] = shape.is_token()
+                             ? new PluginBuffer(device, Token{*run.done.event, &device})
+                             : new PluginBuffer(device, std::move(*tensor++),
+                                                {program.result_shapes, &shape}, readiness);
   }
   if (args.done != nullptr) args.done[0] = new PluginEvent(std::move(run.done));
   return {};
