@@ -117,7 +117,9 @@ def test_the_cpu_is_still_there_after_a_failed_start_and_a_restart() -> None:
 
 
 def test_the_script_can_choose_the_platform() -> None:
-    script = "import jax; jax.config.update('jax_platforms', 'tensord'); print(jax.default_backend())"
+    script = (
+        "import jax; jax.config.update('jax_platforms', 'tensord'); print(jax.default_backend())"
+    )
     assert harness.run_script(script, JAX_PLATFORMS="") == "tensord\n"
 
 

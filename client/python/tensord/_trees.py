@@ -46,7 +46,9 @@ def shape_like(leaves: dict[str, jax.Array], like: Any) -> Any:
         raise ValueError(f"only one of `like` and the published tree has the arrays {different}")
     for key, leaf in wanted.items():
         if getattr(leaf, "shape", found := leaves[key].shape) != found:
-            raise ValueError(f"{key!r} was published with shape {found}, but `like` has {leaf.shape}")
+            raise ValueError(
+                f"{key!r} was published with shape {found}, but `like` has {leaf.shape}"
+            )
     return jax.tree.unflatten(jax.tree.structure(like), [leaves[key] for key in wanted])
 
 
@@ -90,7 +92,10 @@ def _literal(value: Any) -> str | None:
 
 
 def _rebuild(
-    description: Description, arrays: dict[str, jax.Array], leaves: dict[str, jax.Array], make_nodes: bool
+    description: Description,
+    arrays: dict[str, jax.Array],
+    leaves: dict[str, jax.Array],
+    make_nodes: bool,
 ) -> Any:
     match description:
         case ("array", key):
@@ -98,8 +103,12 @@ def _rebuild(
         case ("random key", key, implementation):
             leaves[key] = jax.random.wrap_key_data(arrays[key], impl=implementation)
         case ("node", module, name, auxiliary, described):
-            children = {label: _rebuild(x, arrays, leaves, make_nodes) for label, x in described.items()}
-            return _make_node(_find_class(module, name) if make_nodes else None, auxiliary, children)
+            children = {
+                label: _rebuild(x, arrays, leaves, make_nodes) for label, x in described.items()
+            }
+            return _make_node(
+                _find_class(module, name) if make_nodes else None, auxiliary, children
+            )
         case _:
             raise ValueError(f"a newer tensord published this structure: {description!r}")
     return leaves[key]
