@@ -18,7 +18,7 @@ struct InterpreterLock {
 class UnlockedInterpreter {
  public:
   // It must last. Until this is called, the class does nothing.
-  static void Use(const InterpreterLock* lock) { known_lock_ = lock; }
+  static void Use(const InterpreterLock* lock) { known_lock = lock; }
 
   UnlockedInterpreter() {
     if (lock_ == nullptr) return;
@@ -34,9 +34,9 @@ class UnlockedInterpreter {
   }
 
  private:
-  static inline std::atomic<const InterpreterLock*> known_lock_ = nullptr;
+  static inline std::atomic<const InterpreterLock*> known_lock = nullptr;
 
-  const InterpreterLock* const lock_ = known_lock_;
+  const InterpreterLock* const lock_ = known_lock;
   int state_ = 0;
   void* thread_ = nullptr;
 };

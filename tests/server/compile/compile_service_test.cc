@@ -205,6 +205,7 @@ TEST_F(CompileServiceTest, TenantsTakeTurnsAtTheWorkers) {
   OpenGate("first");
   // The worker counts its jobs: the one at the gate, one of Ada's, and then Bob's.
   EXPECT_LE(jobs.back().get().value().plan->statistics.flops, 3);
+  EXPECT_TRUE(first.get().ok());
 }
 
 TEST_F(CompileServiceTest, ACrashFailsOneJobWithItsOwnLastWords) {
