@@ -51,6 +51,22 @@ std::vector<Span> SpansOf(Dims offsets, int64_t max_gap) {
   return spans;
 }
 
+// The offsets, with an active lane's in place of each inactive one's. Empty unless the mask is a
+// constant that has an active lane.
+Dims ActiveOffsets(Dims offsets, Value mask) {
+  const auto* known = llvm::dyn_cast<llvm::Constant>(mask);
+  if (known == nullptr || known->isNullValue() || LanesOf(mask) != std::ssize(offsets)) return {};
+  const auto is_active = [&](size_t lane) {
+    return known->getAggregateElement(lane)->isOneValue();
+  };
+  size_t first = 0;
+  while (!is_active(first)) ++first;
+  for (size_t lane = 0; lane < offsets.size(); ++lane) {
+    if (!is_active(lane)) offsets[lane] = offsets[first];
+  }
+  return offsets;
+}
+
 // The distance between neighbouring lanes, if it is always the same.
 std::optional<int64_t> StrideOf(const Dims& offsets) {
   for (size_t lane = 2; lane < offsets.size(); ++lane) {
@@ -159,6 +175,16 @@ Value ArrayAccess::LoadMasked(const Array& array, Expr position) {
   Value zeros = llvm::Constant::getNullValue(type);
   const llvm::Align alignment(array.element->getScalarSizeInBits() / 8);
   const std::optional<Pattern> pattern = PatternOf(position);
+  // Plain loads let a loop kernel keep the array in registers.
+  if (const Dims offsets = pattern ? ActiveOffsets(pattern->offsets, nest_.mask()) : Dims();
+      !offsets.empty()) {
+    const std::vector<Span> spans = SpansOf(offsets, kMaxGap);
+    Values loaded;
+    for (const Span& span : spans) {
+      loaded.push_back(LoadSpan(array, pattern->start + span.first, span.count));
+    }
+    return Distribute(ir_, offsets, spans, loaded);
+  }
   if (pattern && StrideOf(pattern->offsets) == 1) {
     return ir_.CreateMaskedLoad(type, Address(array, pattern->start + pattern->offsets[0]),
                                 alignment, nest_.mask(), zeros);

@@ -4,6 +4,10 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 
+#include <algorithm>
+#include <bit>
+#include <vector>
+
 #include "compiler/codegen/machine.h"
 
 namespace tensord::compiler {
@@ -25,6 +29,60 @@ void HideFixedMasks(llvm::Function& function) {
     Value numbers = ir.CreateZExt(mask, TypeLike(mask, ir.getInt32Ty()));
     select.setOperand(0, ir.CreateICmpNE(numbers, ir.Spread(zero, LanesOf(mask))));
   }
+}
+
+Value WithLaneCount(Ir& ir, Value value, int count) {
+  const int kept = std::min(LanesOf(value), count);
+  return ir.CreateShuffleVector(value, llvm::createSequentialMask(0, kept, count - kept));
+}
+
+int PaddedLanes(Value value) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(LanesOf(value))));
+}
+
+void PadPhi(llvm::PHINode& phi) {
+  const int lanes = PaddedLanes(&phi);
+  Ir ir(&phi);
+  llvm::PHINode* padded = ir.CreatePHI(WithLanes(phi.getType()->getScalarType(), lanes), 2);
+  for (llvm::BasicBlock* from : phi.blocks()) {
+    ir.SetInsertPoint(from->getTerminator());
+    const bool repeated = padded->getBasicBlockIndex(from) >= 0;
+    padded->addIncoming(repeated ? padded->getIncomingValueForBlock(from)
+                                 : WithLaneCount(ir, phi.getIncomingValueForBlock(from), lanes),
+                        from);
+  }
+  ir.SetInsertPoint(phi.getParent()->getFirstInsertionPt());
+  phi.replaceAllUsesWith(WithLaneCount(ir, padded, LanesOf(&phi)));
+  phi.eraseFromParent();
+}
+
+void PadForOtherBlocks(llvm::Instruction& value) {
+  if (!value.isUsedOutsideOfBlock(value.getParent())) return;
+  Ir ir(value.getNextNode());
+  Value padded = WithLaneCount(ir, &value, PaddedLanes(&value));
+  for (llvm::Use& use : llvm::make_early_inc_range(value.uses())) {
+    auto* user = llvm::cast<llvm::Instruction>(use.getUser());
+    if (user->getParent() == value.getParent()) continue;
+    ir.SetInsertPoint(user);
+    use.set(WithLaneCount(ir, padded, LanesOf(&value)));
+  }
+}
+
+// A vector of several registers passes from one block to the next as scalars, unless its length is
+// a power of two. That would triple the time of a product whose rows have 14 elements.
+void PadVectorsBetweenBlocks(llvm::Function& function, int register_bytes) {
+  const auto odd_vectors = [&] {
+    std::vector<llvm::Instruction*> found;
+    for (llvm::Instruction& value : llvm::instructions(function)) {
+      const auto bytes = static_cast<int>(value.getType()->getPrimitiveSizeInBits() / 8);
+      if (bytes > register_bytes && PaddedLanes(&value) != LanesOf(&value)) found.push_back(&value);
+    }
+    return found;
+  };
+  for (llvm::Instruction* value : odd_vectors()) {
+    if (auto* phi = llvm::dyn_cast<llvm::PHINode>(value)) PadPhi(*phi);
+  }
+  for (llvm::Instruction* value : odd_vectors()) PadForOtherBlocks(*value);
 }
 
 class CpuMachine final : public Machine {
@@ -77,8 +135,10 @@ class CpuMachine final : public Machine {
 
  private:
   void AfterOptimizing(llvm::Module& module) const override {
-    if (target().vector_bytes < 64) return;
-    for (llvm::Function& function : module) HideFixedMasks(function);
+    for (llvm::Function& function : module) {
+      PadVectorsBetweenBlocks(function, target().vector_bytes);
+      if (target().vector_bytes >= 64) HideFixedMasks(function);
+    }
   }
 
   bool HasFeature(const char* feature) const {

@@ -22,7 +22,8 @@ using hlo::Opcode;
 
 // Below these, generated code that fuses with its neighbours is the faster.
 constexpr int64_t kMinMultiplyAdds = int64_t{1} << 15;
-constexpr int64_t kMinMultiplyAddsPerMatrix = 2048;
+constexpr double kMinMultiplyAddsPerGpuMatrix = 2048;
+constexpr double kMinMultiplyAddsPerCpuMatrix = 8192;
 constexpr int64_t kMinAttentionQueries = 16;
 
 bool Lists(const std::vector<ElementType>& types, ElementType type) {
@@ -175,7 +176,9 @@ class LibraryChooser {
     const int64_t m = left.FreeSize();
     const int64_t n = RightOf(*dot).FreeSize();
     const auto k = static_cast<double>(left.ContractedSize());
-    return m > 1 && n > 1 && k > 1 && static_cast<double>(m * n) * k >= kMinMultiplyAddsPerMatrix &&
+    const double least =
+        target_.is_gpu() ? kMinMultiplyAddsPerGpuMatrix : kMinMultiplyAddsPerCpuMatrix;
+    return m > 1 && n > 1 && k > 1 && static_cast<double>(m * n) * k >= least &&
            static_cast<double>(ElementCount(*dot)) * k >= kMinMultiplyAdds;
   }
 

@@ -51,6 +51,17 @@ TEST(Regression, ScatterOfOneSlicedScalar) {
       scatter_dims_to_operand_dims={0}, index_vector_dim=0, unique_indices=true, to_apply=add)");
 }
 
+// Their accumulators are padded where they pass from one block to the next.
+TEST(Regression, ProductsWhoseRowsFillPartOfARegister) {
+  for (const int columns : {9, 14, 17, 30, 47}) {
+    ExpectCompilesCorrectly(absl::Substitute(R"(
+      a = f32[3,13,11] parameter(0)  b = f32[3,11,$0] parameter(1)
+      ROOT r = f32[3,13,$0] dot(a, b), lhs_batch_dims={0}, lhs_contracting_dims={2},
+        rhs_batch_dims={0}, rhs_contracting_dims={1})",
+                                             columns));
+  }
+}
+
 // Hopper has an instruction for the extreme of three integers.
 TEST(Regression, ExtremesOfNegatedIntegers) {
   for (const std::string type : {"s8", "u8", "s16", "u16", "s32", "u32", "s64"}) {
