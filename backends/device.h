@@ -124,6 +124,8 @@ class Device {
   virtual int64_t memory_used_bytes() const = 0;
   // Gives pooled memory back to the system.
   virtual void Trim() = 0;
+  // Gives back only what has lain in the pool since the last such call.
+  virtual void TrimUnused() = 0;
 
   // Returns once `bytes` may be reused; work issued afterwards sees them. No issued work may be
   // using `memory`. Writes to different ranges may run at once.

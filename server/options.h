@@ -29,7 +29,7 @@ struct ServiceOptions {
   std::string weights_dir;
   // Empty means that every caller is one tenant, with no quotas.
   std::string tenants_file;
-  // After this long without work, pooled memory goes back to the system.
+  // Pooled memory that is not used for this long goes back to the system.
   std::chrono::milliseconds idle_time = std::chrono::seconds(10);
 };
 

@@ -129,16 +129,22 @@ class DaemonService final : public Service {
     std::mutex mutex;
     std::condition_variable_any stopped;
     std::unique_lock lock(mutex);
+    Clock::time_point last_trim = Clock::now();
     for (bool was_idle = false; !stopped.wait_for(lock, stop, kHousekeepingInterval,
                                                   [&] { return stop.stop_requested(); });) {
       for (Tenant* tenant : tenants_.Current()) tenant->EndExpiredSessions();
       const bool idle = TimeWithoutWork() >= options_.idle_time;
-      if (!std::exchange(was_idle, idle) && idle) GiveMemoryBack();
+      if (!std::exchange(was_idle, idle) && idle) GiveMemoryBack(&backends::Device::Trim);
+      // A daemon that is never idle would keep all that its worst burst took.
+      if (!idle && Clock::now() - last_trim >= options_.idle_time) {
+        GiveMemoryBack(&backends::Device::TrimUnused);
+        last_trim = Clock::now();
+      }
     }
   }
 
-  void GiveMemoryBack() {
-    for (const auto& device : devices_) device->Trim();
+  void GiveMemoryBack(void (backends::Device::*trim)()) {
+    for (const auto& device : devices_) (*device.*trim)();
     malloc_trim(0);
   }
 

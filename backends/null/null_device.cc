@@ -16,6 +16,7 @@ class NullDevice final : public Device {
   }
   int64_t memory_used_bytes() const override { return 0; }
   void Trim() override {}
+  void TrimUnused() override {}
 
   absl::Status Write(std::span<const std::byte> /*bytes*/, Memory& /*memory*/,
                      int64_t /*offset*/) override {

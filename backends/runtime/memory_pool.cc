@@ -75,6 +75,23 @@ void MemoryPool::Trim() {
   }
 }
 
+void MemoryPool::TrimUnused() {
+  std::vector<std::pair<std::byte*, int64_t>> unused;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto& [bytes, blocks] : free_blocks_) {
+      for (const FreeBlock& block : blocks) {
+        if (block.is_unused) unused.emplace_back(block.address, bytes);
+      }
+      pooled_bytes_ -=
+          bytes * static_cast<int64_t>(std::erase_if(blocks, std::mem_fn(&FreeBlock::is_unused)));
+      for (FreeBlock& block : blocks) block.is_unused = true;
+      std::ranges::make_heap(blocks, std::greater{}, &FreeBlock::address);
+    }
+  }
+  for (const auto& [address, bytes] : unused) source_->Release(address, bytes);
+}
+
 absl::StatusOr<MemoryPool::FreeBlock> MemoryPool::Reserve(int64_t bytes, MemoryAccount* account) {
   const std::lock_guard lock(mutex_);
   if (account != nullptr && account->quota_bytes < limit_bytes_ &&

@@ -66,6 +66,7 @@ class MemoryPool {
   absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t bytes, MemoryAccount* account);
   int64_t used_bytes() const;
   void Trim();
+  void TrimUnused();
 
  private:
   friend class PooledMemory;
@@ -73,6 +74,7 @@ class MemoryPool {
   struct FreeBlock {
     std::byte* address = nullptr;
     const MemoryAccount* last_account = nullptr;
+    bool is_unused = false;  // Since the last TrimUnused.
   };
 
   // Counts `bytes` as used, and gives a pooled block or one with no address.

@@ -29,6 +29,7 @@ class PooledDevice : public Device {
   }
   int64_t memory_used_bytes() const override { return pool_.used_bytes(); }
   void Trim() override { pool_.Trim(); }
+  void TrimUnused() override { pool_.TrimUnused(); }
 
  protected:
   // Fills in the parts of `info` that follow from the target.

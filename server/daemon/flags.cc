@@ -173,7 +173,7 @@ void AddDaemonFlags(CLI::App& app, DaemonOptions& options) {
   AddChoice(app, "--log-format", options.log_format, {"text", "json"});
   AddDuration(app, "--drain-time", options.drain_time, "How long work may go on after SIGTERM");
   AddDuration(app, "--idle-time", options.service.idle_time,
-              "Give pooled memory back after this long without work");
+              "Give back pooled memory that is not used for this long");
 }
 
 void AddSecurityFlags(CLI::App& app, DaemonOptions& options) {

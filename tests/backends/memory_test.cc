@@ -154,6 +154,24 @@ TEST_P(DeviceTest, ReportsMemoryThatTheSystemRefuses) {
   EXPECT_THAT(Download<int32_t>(Upload<int32_t>({5})), ElementsAre(5));
 }
 
+// A pooled block still holds what its account wrote, and a new one holds zeros.
+TEST_P(DeviceTest, KeepsOnlyTheBlocksThatAreUsedBetweenTwoTrims) {
+  const std::vector<uint8_t> bytes = PatternBytes(3 << 20);
+  const auto next_block = [&] {
+    const Buffer memory = Must(device().Allocate(std::ssize(bytes)));
+    if (const auto issued = Must(device().Record())) Must(issued->Wait());
+    return Download<uint8_t>(memory);
+  };
+  Upload(bytes);
+  for (int i = 0; i < 3; ++i) {
+    device().TrimUnused();
+    EXPECT_TRUE(next_block() == bytes);
+  }
+  device().TrimUnused();
+  device().TrimUnused();
+  EXPECT_TRUE(next_block() == std::vector<uint8_t>(bytes.size()));
+}
+
 TEST_P(CpuDeviceTest, BlocksAreAlignedAndComeBackInOneOrder) {
   for (const int64_t size : {1, 3000, 3 << 20}) {
     device().Trim();

@@ -189,6 +189,19 @@ TEST_F(OperationTest, AnIdleDaemonGivesPooledMemoryBack) {
       [&] { return harness::ProcessStatistic(pid(), "VmRSS") < pooled_kib - (100 << 10); }));
 }
 
+TEST_F(OperationTest, ABusyDaemonGivesBackWhatItDoesNotUse) {
+  Start({"--idle-time", "1s"});
+  const Client client = Must(Connect());
+  const Executable increment = Must(client.Compile(harness::Increment()));
+  ASSERT_OK(Must(client.Upload(Pattern(Bytes(128 * kMiB)))).Wait());
+  ASSERT_OK(client.Synchronize());
+  const int64_t pooled_kib = harness::ProcessStatistic(pid(), "VmRSS");
+  EXPECT_TRUE(Eventually([&] {
+    EXPECT_THAT(IntsOf(RunOnce(increment, {UploadInts(client, {1})})), ElementsAre(2));
+    return harness::ProcessStatistic(pid(), "VmRSS") < pooled_kib - (100 << 10);
+  }));
+}
+
 TEST_F(OperationTest, DrainingLetsSessionsFinishAndAdmitsNoNewOne) {
   Start({"--drain-time", "1h"});
   const Client client = Must(Connect());
