@@ -20,6 +20,7 @@ namespace tensord::server {
 namespace {
 
 constexpr std::chrono::milliseconds kHousekeepingInterval{200};
+constexpr std::chrono::seconds kHeapTrimInterval{1};
 // Longer than a client's usual pause between two steps of its work.
 constexpr std::chrono::seconds kLongPause{1};
 
@@ -129,22 +130,30 @@ class DaemonService final : public Service {
     std::mutex mutex;
     std::condition_variable_any stopped;
     std::unique_lock lock(mutex);
-    Clock::time_point last_trim = Clock::now();
+    Clock::time_point last_pool_trim = Clock::now();
+    Clock::time_point last_heap_trim = last_pool_trim;
     for (bool was_idle = false; !stopped.wait_for(lock, stop, kHousekeepingInterval,
                                                   [&] { return stop.stop_requested(); });) {
       for (Tenant* tenant : tenants_.Current()) tenant->EndExpiredSessions();
       const bool idle = TimeWithoutWork() >= options_.idle_time;
-      if (!std::exchange(was_idle, idle) && idle) GiveMemoryBack(&backends::Device::Trim);
+      if (!std::exchange(was_idle, idle) && idle) GiveMemoryBack();
+      if (idle) continue;
       // A daemon that is never idle would keep all that its worst burst took.
-      if (!idle && Clock::now() - last_trim >= options_.idle_time) {
-        GiveMemoryBack(&backends::Device::TrimUnused);
-        last_trim = Clock::now();
+      if (IsDue(last_pool_trim, options_.idle_time)) {
+        for (const auto& device : devices_) device->TrimUnused();
       }
+      if (IsDue(last_heap_trim, kHeapTrimInterval)) malloc_trim(0);
     }
   }
 
-  void GiveMemoryBack(void (backends::Device::*trim)()) {
-    for (const auto& device : devices_) (*device.*trim)();
+  static bool IsDue(Clock::time_point& last, Clock::duration interval) {
+    if (Clock::now() - last < interval) return false;
+    last = Clock::now();
+    return true;
+  }
+
+  void GiveMemoryBack() {
+    for (const auto& device : devices_) device->Trim();
     malloc_trim(0);
   }
 
