@@ -158,6 +158,28 @@ TEST_F(TlsTest, TheClientChecksTheServer) {
             "tls://127.0.0.1" + port());
 }
 
+TEST_F(TlsTest, APoolIsEveryServerBehindItsName) {
+  Init({"--host", "farm.test"});
+  Start({"127.0.0.2:0"});
+  const auto second = Must(harness::DaemonProcess::Start(
+      {"--secrets-dir", folder_.PathOf("secrets"), "--backends", "cpu"}, {"127.0.0.3" + port()}));
+  folder_.Write("hosts", "127.0.0.3 farm.test\n127.0.0.2 farm.test\n127.0.0.2 unlisted.test\n");
+  const auto list_devices = [&](const std::string& name) {
+    settings::Profile profile = ProfileIn("secrets.profile");
+    profile.set_address("pool:" + name + port());
+    EXPECT_OK(client::SaveProfile("farm", profile));
+    // nss_wrapper answers name lookups from the file. The last two settings let sanitizers bear it.
+    return harness::RunToEnd({"/usr/bin/env", "LD_PRELOAD=libnss_wrapper.so",
+                              "NSS_WRAPPER_HOSTS=" + folder_.PathOf("hosts"),
+                              "NSS_WRAPPER_DISABLE_DEEPBIND=1",
+                              "ASAN_OPTIONS=verify_asan_link_order=0", BuiltProgram("tensorctl"),
+                              "devices", "--server", "farm"});
+  };
+  EXPECT_THAT(list_devices("farm.test"),
+              Pair(0, testing::ContainsRegex("tls://127.0.0.2:.*tls://127.0.0.3:")));
+  EXPECT_THAT(list_devices("unlisted.test"), Pair(1, HasSubstr("certificate")));
+}
+
 TEST_F(TlsTest, MutualTlsNeedsACertificateOfTheRightAuthority) {
   Init({"--mutual-tls"});
   Init({"--mutual-tls"}, "other");
