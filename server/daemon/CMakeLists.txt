@@ -3,7 +3,8 @@ find_library(GRPC_REFLECTION_LIBRARY grpc++_reflection REQUIRED)
 
 td_library(td_daemon)
 target_link_libraries(td_daemon PUBLIC td_server PRIVATE CLI11::CLI11 PkgConfig::grpcpp
-                      OpenSSL::Crypto PkgConfig::prometheus ${GRPC_REFLECTION_LIBRARY})
+                      absl::synchronization OpenSSL::Crypto PkgConfig::prometheus
+                      ${GRPC_REFLECTION_LIBRARY})
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0)
 
