@@ -2,6 +2,7 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "bench/cases.h"
 #include "bench/peer.h"
@@ -47,12 +48,13 @@ class Counter {
 };
 
 void PrintPerCall(const std::string& work, const Times& times, int64_t calls,
-                  const std::string& baseline, double most) {
+                  const std::string& baseline, std::optional<double> most) {
   const double ratio = times.ours / times.baseline;
   const double scale = 1e6 / static_cast<double>(calls);
   Print({work, absl::StrFormat("%.1f µs", times.ours * scale),
          absl::StrFormat("%.1f µs, %s", times.baseline * scale, baseline),
-         absl::StrFormat("%.2f ×", ratio), absl::StrFormat("≤ %g ×", most), ratio <= most});
+         absl::StrFormat("%.2f ×", ratio), most ? absl::StrFormat("≤ %g ×", *most) : "",
+         most && ratio <= *most});
 }
 
 }  // namespace
@@ -104,15 +106,32 @@ void CallsUnderTls(const Settings& settings) {
   const Stage open_stage(settings);
   Counter secure(secure_stage->Connect(secure_stage->tcp_address()));
   Counter open(open_stage.Connect(open_stage.tcp_address()));
-  const auto measure = [&](const char* work, int64_t count, void (Counter::*run)(int64_t)) {
-    const int64_t calls = std::max<int64_t>(count / settings.shrink, 1);
-    PrintPerCall(work,
-                 Compare(
-                     settings, [&] { (secure.*run)(calls); }, [&] { (open.*run)(calls); }),
-                 calls, "with neither", 1.25);
+
+  // The machine's speed drifts by more than the difference, so these take many short turns.
+  Settings short_turns = settings;
+  short_turns.rounds *= 40;
+  const int64_t waited = std::max<int64_t>(100 / settings.shrink, 1);
+  const Times times =
+      Compare(short_turns, [&] { secure.RunOneByOne(waited); }, [&] { open.RunOneByOne(waited); });
+  secure.ReadAndCheck();
+  open.ReadAndCheck();
+  PrintPerCall("Execute and wait, with TLS and tenants", times, waited, "with neither", 1.25);
+
+  const auto secure_peer = Peer::Start(secure_stage->secrets_dir());
+  const auto open_peer = Peer::Start();
+  const auto echo = [&](Peer& peer) {
+    for (int64_t i = 0; i < waited; ++i) peer.GrpcRoundTrip();
   };
-  measure("Execute and wait, with TLS and tenants", 2000, &Counter::RunOneByOne);
-  measure("Queued executions, with TLS and tenants", 50'000, &Counter::RunQueued);
+  PrintPerCall("For comparison: a bare gRPC round trip with TLS",
+               Compare(
+                   short_turns, [&] { echo(*secure_peer); }, [&] { echo(*open_peer); }),
+               waited, "without", std::nullopt);
+
+  const int64_t queued = std::max<int64_t>(50'000 / settings.shrink, 1);
+  PrintPerCall("Queued executions, with TLS and tenants",
+               Compare(
+                   settings, [&] { secure.RunQueued(queued); }, [&] { open.RunQueued(queued); }),
+               queued, "with neither", 1.25);
 }
 
 void CallsBesideEndlessWork(const Settings& settings) {

@@ -78,8 +78,9 @@ void PrintHeading() {
 }
 
 void Print(const Row& row) {
+  const char* verdict = row.met ? "yes" : "no";
   absl::PrintF("| %s | %s | %s | %s | %s | %s |\n", row.work, row.ours, row.baseline, row.result,
-               row.target, row.met ? "yes" : "no");
+               row.target, row.target.empty() ? "" : verdict);
   std::fflush(stdout);
 }
 
