@@ -56,7 +56,7 @@ absl::Status RefuseInternalOps(const Module& module) {
 
 absl::StatusOr<Module> ReadProgram(std::string_view bytes, const ProgramLimits& limits) {
   if (std::ssize(bytes) > limits.max_program_bytes) {
-    return LimitError(absl::StrCat("a program of ", bytes.size(), " bytes"), "max_program_bytes",
+    return LimitError(absl::StrCat("a program of ", bytes.size(), " bytes"), "max-program-bytes",
                       limits.max_program_bytes);
   }
   TD_ASSIGN_OR_RETURN(Module module, ReadAnyFormat(bytes, limits));

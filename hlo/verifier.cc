@@ -99,14 +99,14 @@ class Verifier {
       shape_work_ += found->second.signature_weight;
     }
     if (summary.depth > limits_.max_nesting) {
-      return LimitError("the depth of calls", "max_nesting", limits_.max_nesting);
+      return LimitError("the depth of calls", "max-nesting", limits_.max_nesting);
     }
     return absl::OkStatus();
   }
 
   absl::Status Count(int64_t instructions, Summary& summary) const {
     if (instructions > limits_.max_instructions - summary.inlined_instructions) {
-      return LimitError("the number of instructions, with calls inlined,", "max_instructions",
+      return LimitError("the number of instructions, with calls inlined,", "max-instructions",
                         limits_.max_instructions);
     }
     summary.inlined_instructions += instructions;
@@ -116,10 +116,10 @@ class Verifier {
   // The number of arrays, tokens and tuples in a shape. The limit bounds the recursion.
   absl::StatusOr<int64_t> Weigh(const Shape& shape, int64_t depth) const {
     if (shape.rank() > limits_.max_rank) {
-      return LimitError(absl::StrFormat("rank %d", shape.rank()), "max_rank", limits_.max_rank);
+      return LimitError(absl::StrFormat("rank %d", shape.rank()), "max-rank", limits_.max_rank);
     }
     if (shape.is_tuple() && depth >= limits_.max_nesting) {
-      return LimitError("the depth of a tuple", "max_nesting", limits_.max_nesting);
+      return LimitError("the depth of a tuple", "max-nesting", limits_.max_nesting);
     }
     int64_t weight = 1;
     for (const Shape& element : shape.elements()) {

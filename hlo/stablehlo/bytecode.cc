@@ -123,7 +123,7 @@ class BytecodeParser {
 
   Operation ParseOperation(Cursor& in, Slots& slots, int64_t depth) {
     if (const int64_t limit = reading_.limits().max_instructions; ++operation_count_ > limit) {
-      reading_.Update(LimitError("the number of operations", "max_instructions", limit));
+      reading_.Update(LimitError("the number of operations", "max-instructions", limit));
     }
     Operation op{.name = At(operation_names_, in.Unsigned())};
     const uint8_t parts = in.Byte();

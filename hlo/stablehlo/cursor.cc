@@ -37,7 +37,7 @@ bool Reading::Require(bool condition, std::string_view otherwise) {
 
 bool Reading::RequireDepth(int64_t depth, std::string_view of_what) {
   if (depth <= limits_.max_nesting) return true;
-  Update(LimitError(absl::StrCat("the depth of ", AbslView(of_what)), "max_nesting",
+  Update(LimitError(absl::StrCat("the depth of ", AbslView(of_what)), "max-nesting",
                     limits_.max_nesting));
   return false;
 }
@@ -54,7 +54,7 @@ void Reading::Spend(int64_t elements) {
   spent_ += elements;
   if (spent_ > budget_ && ok()) {
     status_ = LimitError("the total size of the program's tuples and attributes",
-                         "(which follows max_instructions)", budget_);
+                         "(which follows max-instructions)", budget_);
   }
 }
 

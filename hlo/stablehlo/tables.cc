@@ -153,7 +153,7 @@ Dims Tables::Integers(AttributeId id) {
   reading_.Require(type == ElementType::kS64 || type == ElementType::kPred, "expected integers");
   // The longest lists have a low and a high padding for each dimension.
   if (const int64_t limit = reading_.limits().max_rank; count / 2 > limit) {
-    reading_.Update(LimitError(absl::StrCat("a list of ", count, " sizes"), "max_rank", limit));
+    reading_.Update(LimitError(absl::StrCat("a list of ", count, " sizes"), "max-rank", limit));
   }
   Dims values(reading_.ok() ? count : 0);
   const int64_t step = literal.shape().rank() == 0 ? 0 : ByteWidth(type);

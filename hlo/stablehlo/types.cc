@@ -103,7 +103,7 @@ Shape Tables::ShapeOf(TypeId type, int64_t depth) {
 Shape Tables::ArrayShape(Cursor in) {
   const auto rank = static_cast<int64_t>(in.Count());
   if (const int64_t limit = reading_.limits().max_rank; rank > limit) {
-    reading_.Update(LimitError(absl::StrCat("rank ", rank), "max_rank", limit));
+    reading_.Update(LimitError(absl::StrCat("rank ", rank), "max-rank", limit));
     return {kF32, {}};
   }
   Dims dims(rank);

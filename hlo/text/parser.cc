@@ -119,7 +119,7 @@ class Parser {
   void ReadBody(Computation& computation) {
     if (++depth_ > limits_.max_nesting) {
       in_.Fail(in_.position(),
-               LimitError("the depth of calls", "max_nesting", limits_.max_nesting));
+               LimitError("the depth of calls", "max-nesting", limits_.max_nesting));
     }
     in_.Expect('{');
     Scope scope{computation};
@@ -159,7 +159,7 @@ class Parser {
   void CountInstructions(int64_t added) {
     instruction_count_ += added;
     if (instruction_count_ <= limits_.max_instructions) return;
-    in_.Fail(in_.position(), LimitError("the number of instructions", "max_instructions",
+    in_.Fail(in_.position(), LimitError("the number of instructions", "max-instructions",
                                         limits_.max_instructions));
   }
 
@@ -258,7 +258,7 @@ class Parser {
       if (!shape.ok()) return FailAt(op, shape.status());
       op.shape = *std::move(shape);
       if (op.rank() > limits_.max_rank)
-        FailAt(op, LimitError("the rank", "max_rank", limits_.max_rank));
+        FailAt(op, LimitError("the rank", "max-rank", limits_.max_rank));
       if (op.shape.is_array() || op.opcode == Opcode::kTuple) return;
     }
     FailAt(op, absl::InvalidArgumentError("expected a shape before the opcode"));

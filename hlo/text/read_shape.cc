@@ -32,7 +32,7 @@ Dims ReadSizes(Scanner& in, const ProgramLimits& limits) {
                                        "program with a fixed size for each dimension"));
     }
     if (std::ssize(dims) >= limits.max_rank) {
-      in.Fail(in.position(), LimitError("the rank", "max_rank", limits.max_rank));
+      in.Fail(in.position(), LimitError("the rank", "max-rank", limits.max_rank));
     }
     dims.push_back(in.Integer());
   }
@@ -61,7 +61,7 @@ Shape ReadNestedShape(Scanner& in, const ProgramLimits& limits, int64_t depth) {
   const Scanner::Position start = in.position();
   if (in.Consume('(')) {
     if (depth >= limits.max_nesting) {
-      in.Fail(start, LimitError("the depth of a tuple", "max_nesting", limits.max_nesting));
+      in.Fail(start, LimitError("the depth of a tuple", "max-nesting", limits.max_nesting));
     }
     std::vector<Shape> elements;
     for (bool first = true; in.More(')', first);) {

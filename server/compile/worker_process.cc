@@ -122,7 +122,7 @@ absl::StatusOr<std::string> WorkerProcess::Compile(const compiler::Job& job,
   if (stop.stop_requested()) return absl::CancelledError("the compilation was cancelled");
   if (absl::IsDeadlineExceeded(fault)) {
     return absl::ResourceExhaustedError(
-        absl::StrFormat("compiling took longer than the limit max_compile_time, %g s",
+        absl::StrFormat("compiling took longer than the limit max-compile-time, %g s",
                         std::chrono::duration<double>(time_limit).count()));
   }
   return ExplainDeath(wait_status);
@@ -156,9 +156,8 @@ int WorkerProcess::Kill() {
 absl::Status WorkerProcess::ExplainDeath(int wait_status) const {
   const std::string output = EndOfOutput(output_);
   if (absl::StrContains(output, kOutOfMemoryNotice)) {
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("compiling needed more memory than the limit max_compile_memory_bytes, %d",
-                        max_memory_bytes_));
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "compiling needed more memory than the limit max-compile-memory, %d", max_memory_bytes_));
   }
   const std::string cause =
       WIFSIGNALED(wait_status)

@@ -298,14 +298,14 @@ TEST(Text, LimitsAreNamedWithTheirValues) {
   std::string ones;
   for (int i = 0; i < 32; ++i) ones += "1,";
   ExpectErrors(StatusCode::kResourceExhausted,
-               {{Line(std::string(100'000, '(')), "max_nesting of 256"},
-                {"main " + nested_calls, "max_nesting of 256"},
-                {Line("f32[" + ones + "2] reshape(p)"), "max_rank of 32"}});
+               {{Line(std::string(100'000, '(')), "max-nesting of 256"},
+                {"main " + nested_calls, "max-nesting of 256"},
+                {Line("f32[" + ones + "2] reshape(p)"), "max-rank of 32"}});
   EXPECT_OK(ReadProgram(kProduct, {.max_instructions = 3}));
   EXPECT_THAT(ReadProgram(kProduct, {.max_instructions = 2}).status(),
-              StatusIs(StatusCode::kResourceExhausted, HasSubstr("max_instructions of 2")));
+              StatusIs(StatusCode::kResourceExhausted, HasSubstr("max-instructions of 2")));
   EXPECT_THAT(ReadProgram(kProduct, {.max_program_bytes = 10}).status(),
-              StatusIs(StatusCode::kResourceExhausted, HasSubstr("max_program_bytes of 10")));
+              StatusIs(StatusCode::kResourceExhausted, HasSubstr("max-program-bytes of 10")));
 }
 
 TEST(Text, ShortTextCannotAskForEndlessWork) {
@@ -319,7 +319,7 @@ TEST(Text, ShortTextCannotAskForEndlessWork) {
     uses += ",t";
   }
   ExpectErrors(StatusCode::kResourceExhausted,
-               {{"main { p = f32[1] parameter(0) r = " + doubling + "}", "max_rank of 32"},
+               {{"main { p = f32[1] parameter(0) r = " + doubling + "}", "max-rank of 32"},
                 {"main { t = " + tuple + ") parameter(0) r = token[] after-all(" + uses + ") }",
                  "tuple elements"}});
 }

@@ -203,18 +203,18 @@ auto Exceeds(const char* limit) {
 
 TEST(Verifier, BoundsCallsWithoutFollowingThem) {
   EXPECT_OK(Verify(CallChain(256, false)));
-  EXPECT_THAT(Verify(CallChain(257, false)), Exceeds("max_nesting of 256"));
-  EXPECT_THAT(Verify(CallChain(20'000, false)), Exceeds("max_nesting of 256"));
-  EXPECT_THAT(Verify(CallChain(100, true)), Exceeds("max_instructions of 1000000"));
+  EXPECT_THAT(Verify(CallChain(257, false)), Exceeds("max-nesting of 256"));
+  EXPECT_THAT(Verify(CallChain(20'000, false)), Exceeds("max-nesting of 256"));
+  EXPECT_THAT(Verify(CallChain(100, true)), Exceeds("max-instructions of 1000000"));
   EXPECT_THAT(Verify(CallChain(100, true), {.max_instructions = INT64_MAX}),
-              Exceeds("max_instructions"));
+              Exceeds("max-instructions"));
 }
 
 TEST(Verifier, BoundsShapes) {
   const Module module = ParseOrFail("main { p = ((f32[1,1,1])) parameter(0) }");
   EXPECT_OK(Verify(module, {.max_nesting = 2, .max_rank = 3}));
-  EXPECT_THAT(Verify(module, {.max_nesting = 1}), Exceeds("max_nesting of 1"));
-  EXPECT_THAT(Verify(module, {.max_rank = 2}), Exceeds("max_rank of 2"));
+  EXPECT_THAT(Verify(module, {.max_nesting = 1}), Exceeds("max-nesting of 1"));
+  EXPECT_THAT(Verify(module, {.max_rank = 2}), Exceeds("max-rank of 2"));
 }
 
 TEST(Verifier, ChecksWhatTextCannotExpress) {

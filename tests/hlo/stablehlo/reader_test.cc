@@ -126,9 +126,9 @@ TEST(StableHlo, NamesBothVersionsAndHowToExport) {
 
 TEST(StableHlo, NamesTheLimitThatIsPassed) {
   const std::string bytes = Artifact("checked_captures");
-  EXPECT_THAT(ErrorOf(bytes, {.max_instructions = 10}), HasSubstr("max_instructions of 10"));
-  EXPECT_THAT(ErrorOf(bytes, {.max_nesting = 2}), HasSubstr("max_nesting of 2"));
-  EXPECT_THAT(ErrorOf(bytes, {.max_rank = 0}), HasSubstr("max_rank of 0"));
+  EXPECT_THAT(ErrorOf(bytes, {.max_instructions = 10}), HasSubstr("max-instructions of 10"));
+  EXPECT_THAT(ErrorOf(bytes, {.max_nesting = 2}), HasSubstr("max-nesting of 2"));
+  EXPECT_THAT(ErrorOf(bytes, {.max_rank = 0}), HasSubstr("max-rank of 0"));
 }
 
 TEST(StableHlo, RefusesEveryTruncation) {
