@@ -11,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include "backends/cpu/host.h"
 #include "core/status_macros.h"
 #include "server/calls.h"
 #include "server/log.h"
@@ -182,6 +183,7 @@ absl::StatusOr<std::unique_ptr<Service>> Service::Create(ServiceOptions options)
       options.compile.warm_targets.push_back(*std::move(target));
     }
   }
+  options.compile.cores = backends::UsableCpuCount();
   TD_ASSIGN_OR_RETURN(auto compiler, CompileService::Create(options.compile));
   auto service =
       std::make_unique<DaemonService>(std::move(options), std::move(devices), std::move(compiler));

@@ -18,6 +18,7 @@ namespace tensord::server {
 struct CompileServiceOptions {
   // Started with the one argument kCompileWorkerFlag; it must then call RunCompileWorker.
   std::string worker_program = "/proc/self/exe";
+  int32_t cores = 1;        // Shared among the jobs that run at once.
   int32_t max_workers = 0;  // Zero follows the number of cores.
   std::vector<Target> warm_targets;
   std::chrono::milliseconds max_compile_time = std::chrono::seconds(300);

@@ -1,7 +1,5 @@
 #include "server/compile/worker_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
 
 #include "core/status_macros.h"
@@ -15,19 +13,13 @@ constexpr int64_t kMaxIdleWorkerBytes = int64_t{384} << 20;
 constexpr int32_t kMinDefaultWorkers = 4;
 constexpr int32_t kMaxCompileCores = 32;
 
-int32_t CompileCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return kMaxCompileCores;
-  return std::min(CPU_COUNT(&cores), kMaxCompileCores);
-}
-
 }  // namespace
 
 WorkerPool::WorkerPool(const CompileServiceOptions& options)
     : worker_program_(options.worker_program),
       settings_{.warm_targets = options.warm_targets,
                 .max_memory_bytes = options.max_compile_memory_bytes,
-                .max_threads = CompileCores(),
+                .max_threads = std::clamp(options.cores, 1, kMaxCompileCores),
                 .secret_paths = options.secret_paths},
       time_limit_(options.max_compile_time),
       max_workers_(options.max_workers > 0 ? options.max_workers

@@ -54,7 +54,7 @@ spec:
               port: 7471
             timeoutSeconds: 5
             failureThreshold: 6
-          # The daemon sizes its threads and its memory from the limits.
+          # The daemon sizes its threads, its compile workers and the CPU's memory from these.
           resources:
             limits:
               cpu: "4"

@@ -230,7 +230,7 @@ TEST_F(CompileServiceTest, NamesTheTimeLimit) {
   options_.max_compile_time = 100ms;
   Start();
   EXPECT_THAT(StartWaiting("gate").get(),
-              StatusIs(absl::StatusCode::kResourceExhausted, HasSubstr("max_compile_time, 0.1 s")));
+              StatusIs(absl::StatusCode::kResourceExhausted, HasSubstr("max-compile-time, 0.1 s")));
 }
 
 TEST_F(CompileServiceTest, NamesTheMemoryLimit) {
@@ -241,7 +241,7 @@ TEST_F(CompileServiceTest, NamesTheMemoryLimit) {
   Start();
   EXPECT_TRUE(Try("hoard 20").ok());
   EXPECT_THAT(Try("hoard 4000"), StatusIs(absl::StatusCode::kResourceExhausted,
-                                          HasSubstr("max_compile_memory_bytes, 104857600")));
+                                          HasSubstr("max-compile-memory, 104857600")));
   EXPECT_TRUE(Try("hoard 21").ok());
 }
 
@@ -257,10 +257,9 @@ TEST_F(CompileServiceTest, WorkersHaveRoomToRecurse) {
 }
 
 TEST_F(CompileServiceTest, ALoneJobMayUseEveryCore) {
+  options_.cores = 3;
   Start();
-  cpu_set_t cores;
-  sched_getaffinity(0, sizeof(cores), &cores);
-  EXPECT_EQ(std::stoi(Compile("threads").plan->constants), std::min(CPU_COUNT(&cores), 32));
+  EXPECT_EQ(Compile("threads").plan->constants, "3");
 }
 
 TEST_F(CompileServiceTest, WorkersInheritNoSecretAndNoDescriptor) {
