@@ -134,6 +134,11 @@ void Mailbox::Flush() {
   WakeWriter();
 }
 
+bool Mailbox::HasQueued() {
+  const std::lock_guard lock(mutex_);
+  return queued_weight_ > 0;
+}
+
 void Mailbox::Close() {
   std::deque<Answer> dropped;  // Destroying an answer can take the lock.
   const std::lock_guard lock(mutex_);

@@ -19,7 +19,7 @@
 namespace tensord::server {
 
 // Numbers the batches in both directions, keeps replies until the client has them, and weighs the
-// queued work. One stream at a time is attached; its reader makes all the calls but Close.
+// queued work. One stream at a time is attached; its reader makes all the calls but the last two.
 class Mailbox : public std::enable_shared_from_this<Mailbox> {
  public:
   Mailbox(const ServiceOptions& options, Quota& queued_bytes);
@@ -41,6 +41,8 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   // Sends the replies that are ready, on this thread if that needs no waiting.
   void Flush();
 
+  // Thread-safe.
+  bool HasQueued();
   // Drops all replies. A stream that is attached is cancelled.
   void Close();
 

@@ -22,6 +22,7 @@ class Quota {
   // As they appear in messages: "tenant 'ada'" and "sessions".
   Quota(std::string holder, const char* name) : holder_(std::move(holder)), name_(name) {}
 
+  const char* name() const { return name_; }
   int64_t used() const { return used_; }
   int64_t limit() const { return limit_; }
   bool full() const { return used_ >= limit_; }

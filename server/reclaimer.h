@@ -10,6 +10,7 @@
 
 #include "backends/device.h"
 #include "server/options.h"
+#include "server/quota.h"
 
 namespace tensord::server {
 
@@ -19,7 +20,7 @@ class ReclaimSource {
   virtual backends::MemoryAccount& AccountOn(const backends::Device& device) = 0;
   // Frees some of the device's memory, but none of that session's. False if there is none to take.
   virtual bool ReclaimFor(uint64_t session_number, const backends::Device& device) = 0;
-  virtual void MakeRoomForAProgram() = 0;
+  virtual void MakeRoomIn(const Quota& quota) = 0;
 };
 
 // A cheap value, which may outlive its session.
@@ -37,8 +38,11 @@ class Reclaimer {
     return device.Allocate(bytes, &AccountOn(device));
   }
 
-  // In the quota of executables. The caller must hold no lock.
-  void MakeRoomForAProgram() const { source_->MakeRoomForAProgram(); }
+  // While one of the tenant's quotas is full, ends its disconnected sessions that hold some of it.
+  // The caller must hold no lock.
+  void MakeRoomIn(const Quota& quota) const {
+    if (quota.full()) source_->MakeRoomIn(quota);
+  }
 
   // The most that the tenant could have.
   int64_t LimitOn(const backends::Device& device) const {

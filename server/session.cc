@@ -72,7 +72,11 @@ Session::Session(Machine& machine, Allotment& allotment, Oversight& oversight, R
       handles_(machine.options.max_handles) {}
 
 absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySink>& sink) {
-  if (request.has_compile() && !request.compile().has_target()) reclaimer_.MakeRoomForAProgram();
+  if (AddsWork(request)) reclaimer_.MakeRoomIn(allotment_.queued_bytes);
+  if (request.has_compile()) {
+    if (!request.compile().has_target()) reclaimer_.MakeRoomIn(allotment_.executables);
+    reclaimer_.MakeRoomIn(allotment_.compiles);
+  }
   const std::lock_guard lock(mutex_);
   TD_RETURN_IF_ERROR(end_reason_);
   const uint64_t id = request.id();
@@ -184,9 +188,17 @@ bool Session::HasUsed(const backends::Device& device) {
   return std::ranges::any_of(lanes_, [&](const auto& lane) { return lane.first.first == &device; });
 }
 
-bool Session::HoldsPrograms() {
+bool Session::HoldsTicketOf(const Quota& quota) {
   const std::lock_guard lock(mutex_);
-  return handles_.Count().programs > 0;
+  return ticket_marks_[&quota].use_count() > 1;
+}
+
+absl::StatusOr<Quota::Ticket> Session::TakeTicket(Quota& quota) {
+  TD_ASSIGN_OR_RETURN(Quota::Ticket ticket, quota.TakeOne());
+  std::shared_ptr<bool>& mark = ticket_marks_[&quota];
+  if (mark == nullptr) mark = std::make_shared<bool>();
+  // The ticket goes first, so that whoever waits for the mark finds the quota free.
+  return std::make_shared<std::pair<std::shared_ptr<bool>, Quota::Ticket>>(mark, std::move(ticket));
 }
 
 Lane& Session::LaneOf(backends::Device& device) {

@@ -51,7 +51,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Transfers& transfers() { return *transfers_; }
   Quota& queued_bytes() { return allotment_.queued_bytes; }
   bool HasUsed(const backends::Device& device);
-  bool HoldsPrograms();
+  bool HoldsTicketOf(const Quota& quota);
   // Fills in what it holds and runs.
   void Summarize(v1::ListSessionsReply::Session& summary);
 
@@ -61,6 +61,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // These, and all below, run under the lock unless they say otherwise.
   absl::Status Dispatch(v1::Request& request, const CallPtr& call);
   void Track(const CallPtr& call);
+  absl::StatusOr<Quota::Ticket> TakeTicket(Quota& quota);
   // In the queue of the request that is being handled.
   Lane& LaneOf(backends::Device& device);
   // Calls back with the value as it is at this point in the order of requests.
@@ -135,6 +136,8 @@ class Session : public std::enable_shared_from_this<Session> {
   // By device and Request.queue.
   absl::flat_hash_map<std::pair<backends::Device*, uint32_t>, std::shared_ptr<Lane>> lanes_;
   absl::flat_hash_map<uint32_t, std::shared_ptr<OpenFillings>> fillings_;
+  // Each ticket that the session has taken of a quota holds a copy of its mark.
+  absl::flat_hash_map<const Quota*, std::shared_ptr<bool>> ticket_marks_;
   uint32_t queue_ = 0;
   uint64_t last_stream_request_ = 0;
   // Calls that can be cancelled. Those that have ended are swept out now and then.

@@ -89,10 +89,10 @@ absl::Status Session::Compile(v1::CompileRequest& request, const CallPtr& call) 
   Quota::Ticket place;
   if (!request.has_target()) {
     TD_ASSIGN_OR_RETURN(device, machine_.devices.Find(request.device()));
-    TD_ASSIGN_OR_RETURN(place, allotment_.executables.TakeOne());
+    TD_ASSIGN_OR_RETURN(place, TakeTicket(allotment_.executables));
     LaneOf(*device);
   }
-  TD_ASSIGN_OR_RETURN(Quota::Ticket running, allotment_.compiles.TakeOne());
+  TD_ASSIGN_OR_RETURN(Quota::Ticket running, TakeTicket(allotment_.compiles));
   auto compile = [self = shared_from_this(), call, job = std::move(job), device,
                   target = request.target(), place = std::move(place),
                   running = std::move(running)](std::stop_token stop) mutable {

@@ -18,6 +18,7 @@ namespace {
 
 constexpr size_t kRememberedEndings = 4096;
 constexpr size_t kMaxClientNameBytes = 128;
+constexpr std::chrono::seconds kLongestRelease{2};
 
 absl::Status SessionEnded(const std::string& reason) {
   return absl::FailedPreconditionError(absl::StrCat("the session has ended: ", reason));
@@ -209,16 +210,21 @@ bool Tenant::ReclaimFor(uint64_t session_number, const backends::Device& device)
   });
 }
 
-void Tenant::MakeRoomForAProgram() {
-  const Quota& quota = allotment_.executables;
-  const auto gives_way = [&](const auto& record) {
-    return record->session->HoldsPrograms() &&
-           End(*record, "while it was disconnected, another session needed its executables",
-               IsVisited);
+void Tenant::MakeRoomIn(const Quota& quota) {
+  const auto holds_some = [&](const SessionRecord& record) {
+    return &quota == &allotment_.queued_bytes ? record.mailbox->HasQueued()
+                                              : record.session->HoldsTicketOf(quota);
   };
-  while (quota.full() && std::ranges::any_of(Select(IsDisconnected), gives_way)) {
-    // Its queued steps hold their programs until the device's next turn.
-    if (quota.full()) std::this_thread::sleep_for(kCancelPollInterval);
+  const std::string reason =
+      absl::StrCat("while it was disconnected, another session needed its ", quota.name());
+  for (const auto& record : Select(IsDisconnected)) {
+    if (!quota.full()) return;
+    if (!holds_some(*record) || !End(*record, reason, IsVisited)) continue;
+    // Its work lets go at the device's next turn, or once its compile has been stopped.
+    const Clock::time_point limit = Clock::now() + kLongestRelease;
+    while (quota.full() && holds_some(*record) && Clock::now() < limit) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
   }
 }
 

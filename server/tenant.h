@@ -89,7 +89,7 @@ class Tenant final : public ReclaimSource {
   backends::MemoryAccount& AccountOn(const backends::Device& device) override;
   // Ends the session that has been disconnected for longest.
   bool ReclaimFor(uint64_t session_number, const backends::Device& device) override;
-  void MakeRoomForAProgram() override;
+  void MakeRoomIn(const Quota& quota) override;
   bool IsShortOfSessions() const;
   void MakeRoomForASession();
   // Those that `wanted`, which runs under the lock, picks. The last to be visited comes last.

@@ -42,6 +42,24 @@ class TenantsTest : public DaemonTest {
   }
 
   static ServerUsage UsageSeenBy(const Client& client) { return Must(ListSessions(client)).at(0); }
+
+  void ExpectAbandonedCompileToGiveWay(const std::string& quota) {
+    StartWithQuotasForAda('"' + quota + R"(": 1)");
+    const Client first_run = ConnectBreakably(As("ada"));
+    const CancelToken token;
+    const std::jthread slow([&, program = harness::SlowToCompile()] {
+      while (first_run.Compile(program, {.fusion = false}, "", {.cancel = token}).status().code() ==
+             StatusCode::kResourceExhausted) {
+      }
+    });
+    const Client rerun = Connect(As("ada"));
+    EXPECT_TRUE(Eventually([&] { return !rerun.Compile(harness::Increment()).ok(); }));
+    SetReachable(false);
+    EXPECT_TRUE(Eventually([&] { return !UsageSeenBy(rerun).sessions.at(0).connected; }));
+    EXPECT_OK(rerun.Compile(harness::Increment()));
+    EXPECT_THAT(UsageSeenBy(rerun).sessions, testing::SizeIs(1));
+    token.Cancel();
+  }
 };
 ON_LINKS(TenantsTest, Link::kTcp, Link::kInMemory);
 
@@ -220,6 +238,32 @@ TEST_P(TenantsTest, TheQuotaOfExecutablesGivesWayToARerun) {
   EXPECT_TRUE(Eventually([&] { return rerun.Compile(harness::Increment()).ok(); }));
   SetReachable(true);
   EXPECT_THAT(IntsOf(without_programs), ElementsAre(3));
+}
+
+TEST_P(TenantsTest, AnAbandonedCompileGivesUpItsShareOfExecutables) {
+  ExpectAbandonedCompileToGiveWay("executables");
+}
+
+TEST_P(TenantsTest, AnAbandonedCompileGivesUpItsShareOfCompiles) {
+  ExpectAbandonedCompileToGiveWay("compiles");
+}
+
+TEST_P(TenantsTest, TheQuotaOfQueuedBytesGivesWayToARerun) {
+  StartWithQuotasForAda(R"("queued_bytes": "100000")");
+  std::vector<Tensor> stuck;  // About 40,000 for each session.
+  for (int session = 0; session < 2; ++session) {
+    const Client earlier = ConnectBreakably(As("ada"));
+    const Executable step = Must(earlier.Compile(harness::Increment()));
+    stuck.push_back(Loop(earlier));
+    for (int i = 0; i < 30; ++i) stuck.push_back(RunOnce(step, {stuck.back()}));
+    ASSERT_OK(earlier.ListDevices());
+  }
+  const Client rerun = Connect(As("ada"));
+  const auto upload = [&] { return Must(rerun.Upload(Pattern(Bytes(32'000)))).Wait(); };
+  EXPECT_THAT(upload(), Overruns("queued_bytes", "of 100000"));
+  SetReachable(false);
+  EXPECT_TRUE(Eventually([&] { return upload().ok(); }));
+  EXPECT_THAT(UsageSeenBy(rerun).sessions, testing::SizeIs(2));
 }
 
 TEST_P(TenantsTest, TheDaemonsLimitOnSessionsGivesWayOnlyToTheSameTenant) {
