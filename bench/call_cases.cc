@@ -8,6 +8,7 @@
 #include "bench/peer.h"
 #include "tests/server/harness/programs.h"
 #include "tests/server/harness/relay.h"
+#include "tests/server/harness/tenants.h"
 
 namespace tensord::bench {
 namespace {
@@ -135,16 +136,24 @@ void CallsUnderTls(const Settings& settings) {
 }
 
 void CallsBesideEndlessWork(const Settings& settings) {
-  const Stage stage(settings);
-  Counter counter(stage.Connect(stage.tcp_address()));
+  const ScratchFolder folder;
+  const std::string tenants =
+      harness::TenantsFile({harness::TenantEntry("ada"), harness::TenantEntry("bob")});
+  const Stage stage(settings, {"--tenants", folder.Write("tenants", tenants)});
+  const auto connect_as = [&](const std::string& tenant) {
+    return Required(Client::Connect({.address = stage.tcp_address(),
+                                     .device = settings.device,
+                                     .credentials = {tenant + "-token"}}));
+  };
+  Counter counter(connect_as("ada"));
   for (const auto& [work, text] : {std::pair("an endless `while`", +harness::kEndlessLoop),
                                    std::pair("one huge kernel", +harness::kHugeKernel)}) {
-    const Client other = stage.Connect(stage.tcp_address());
+    const Client other = connect_as("bob");
     const Tensor zero = Required(other.Upload(Required(Literal::Zeros({ElementType::kS32, {1}}))));
     const Event ended = Required(Required(other.Compile(text)).Execute({zero}))[0].Ready();
     const double seconds = MedianSeconds(settings, [&] { counter.RunOneByOne(1); });
-    Require(!ended.done(), "the other session was still at work");
-    Print({absl::StrFormat("Execute and wait, while another session runs %s", work),
+    Require(!ended.done(), "the other tenant was still at work");
+    Print({absl::StrFormat("Execute and wait, while another tenant runs %s", work),
            absl::StrFormat("%.1f ms", seconds * 1e3), "none", absl::StrFormat("%.3f s", seconds),
            "≤ 0.02 s", seconds <= 0.02});
   }
