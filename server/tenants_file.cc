@@ -26,7 +26,12 @@ absl::StatusOr<int64_t> SizeQuota(const char* name, const std::string& text) {
       "quota ", name, ": expected a size such as 512MiB or 2GiB, got ", wire::Quoted(text)));
 }
 
-int64_t CountQuota(uint32_t count) { return count == 0 ? kNoQuota : count; }
+absl::StatusOr<int64_t> CountQuota(const char* name, bool is_set, uint32_t count) {
+  if (!is_set) return kNoQuota;
+  if (count > 0) return count;
+  return absl::InvalidArgumentError(
+      absl::StrCat("quota ", name, ": expected at least 1; leave it out to set no limit"));
+}
 
 absl::StatusOr<TenantSettings> CheckTenant(const settings::Tenant& entry) {
   TD_RETURN_IF_ERROR(settings::CheckName("tenant", entry.name()));
@@ -44,9 +49,12 @@ absl::StatusOr<TenantSettings> CheckTenant(const settings::Tenant& entry) {
   const settings::Quotas& quotas = entry.quotas();
   TD_ASSIGN_OR_RETURN(tenant.quotas.memory_bytes, SizeQuota("memory", quotas.memory()));
   TD_ASSIGN_OR_RETURN(tenant.quotas.queued_bytes, SizeQuota("queued_bytes", quotas.queued_bytes()));
-  tenant.quotas.sessions = CountQuota(quotas.sessions());
-  tenant.quotas.executables = CountQuota(quotas.executables());
-  tenant.quotas.compiles = CountQuota(quotas.compiles());
+  TD_ASSIGN_OR_RETURN(tenant.quotas.sessions,
+                      CountQuota("sessions", quotas.has_sessions(), quotas.sessions()));
+  TD_ASSIGN_OR_RETURN(tenant.quotas.executables,
+                      CountQuota("executables", quotas.has_executables(), quotas.executables()));
+  TD_ASSIGN_OR_RETURN(tenant.quotas.compiles,
+                      CountQuota("compiles", quotas.has_compiles(), quotas.compiles()));
   return tenant;
 }
 

@@ -55,12 +55,16 @@ absl::Status AddProfile(const ProfileFlags& flags) {
 absl::Status ListProfiles(const ProfileFlags& flags) {
   Json list = Json::array();
   Table rows = {{"NAME", "ADDRESS"}};
+  absl::Status damage;
   for (const std::string& name : client::ProfileNames()) {
-    TD_ASSIGN_OR_RETURN(const settings::Profile profile, client::LoadProfile(name));
-    list.push_back({{"name", name}, {"address", profile.address()}});
-    rows.push_back({name, profile.address()});
+    const absl::StatusOr<settings::Profile> profile = client::LoadProfile(name);
+    damage.Update(profile.status());
+    if (!profile.ok()) continue;
+    list.push_back({{"name", name}, {"address", profile->address()}});
+    rows.push_back({name, profile->address()});
   }
-  return Print(flags.json ? JsonText(list) : TableText(rows));
+  TD_RETURN_IF_ERROR(Print(flags.json ? JsonText(list) : TableText(rows)));
+  return damage;
 }
 
 absl::Status ForgetProfile(const ProfileFlags& flags) { return client::RemoveProfile(flags.name); }

@@ -1,9 +1,10 @@
 find_package(CLI11 REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS SSL)
 find_library(GRPC_REFLECTION_LIBRARY grpc++_reflection REQUIRED)
 
 td_library(td_daemon)
 target_link_libraries(td_daemon PUBLIC td_server PRIVATE CLI11::CLI11 PkgConfig::grpcpp
-                      absl::synchronization OpenSSL::Crypto PkgConfig::prometheus
+                      absl::cleanup absl::synchronization OpenSSL::SSL PkgConfig::prometheus
                       ${GRPC_REFLECTION_LIBRARY})
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0)

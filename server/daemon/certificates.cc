@@ -7,13 +7,16 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/rand.h>
+#include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
 #include <cstdint>
 #include <memory>
 #include <utility>
 
+#include "core/file.h"
 #include "core/status_macros.h"
+#include "proto/protocol.h"
 #include "server/random_text.h"
 
 namespace tensord::server {
@@ -26,6 +29,9 @@ struct FreeOpenSsl {
   void operator()(BIO* bio) const { BIO_free(bio); }
   void operator()(EVP_PKEY* key) const { EVP_PKEY_free(key); }
   void operator()(GENERAL_NAMES* names) const { GENERAL_NAMES_free(names); }
+  void operator()(SSL_CTX* context) const { SSL_CTX_free(context); }
+  void operator()(STACK_OF(X509) * chain) const { sk_X509_pop_free(chain, X509_free); }
+  void operator()(X509_STORE_CTX* context) const { X509_STORE_CTX_free(context); }
   void operator()(X509* certificate) const { X509_free(certificate); }
   void operator()(X509_EXTENSION* extension) const { X509_EXTENSION_free(extension); }
 };
@@ -40,13 +46,41 @@ struct ParsedPair {
   Ssl<EVP_PKEY> key;
 };
 
+// Without this, OpenSSL asks the terminal.
+int NoPassword(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) { return 0; }
+
 template <typename T>
 Ssl<T> FromPem(const std::string& pem, T* (*read)(BIO*, T**, pem_password_cb*, void*)) {
   const Ssl<BIO> bio(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
-  const auto no_password = [](char*, int, int, void*) { return 0; };  // Or it asks the terminal.
-  Ssl<T> parsed(read(bio.get(), nullptr, no_password, nullptr));
+  Ssl<T> parsed(read(bio.get(), nullptr, NoPassword, nullptr));
   ERR_clear_error();
   return parsed;
+}
+
+Ssl<STACK_OF(X509)> AllCertificates(const std::string& pem) {
+  const Ssl<BIO> bio(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
+  Ssl<STACK_OF(X509)> all(sk_X509_new_null());
+  while (X509* next = PEM_read_bio_X509(bio.get(), nullptr, NoPassword, nullptr)) {
+    sk_X509_push(all.get(), next);
+  }
+  ERR_clear_error();
+  return all;
+}
+
+// OpenSSL's security level refuses short keys and weak hashes.
+absl::Status CheckStrength(const std::string& chain) {
+  const Ssl<STACK_OF(X509)> all = AllCertificates(chain);
+  const Ssl<SSL_CTX> context(SSL_CTX_new(TLS_server_method()));
+  bool accepted = context != nullptr &&
+                  SSL_CTX_use_certificate(context.get(), sk_X509_value(all.get(), 0)) == 1;
+  for (int i = 1; accepted && i < sk_X509_num(all.get()); ++i) {
+    accepted = SSL_CTX_add1_chain_cert(context.get(), sk_X509_value(all.get(), i)) == 1;
+  }
+  if (accepted) return {};
+  const char* reason = ERR_reason_error_string(ERR_get_error());
+  ERR_clear_error();
+  return absl::InvalidArgumentError(
+      absl::StrCat("OpenSSL refuses the certificate: ", reason != nullptr ? reason : "no reason"));
 }
 
 // Empty if `write` fails.
@@ -184,5 +218,34 @@ absl::Status CheckCertificate(const std::string& certificate) {
 }
 
 absl::Status CheckKeyPair(const KeyPair& pair) { return ParsePair(pair).status(); }
+
+bool LeadsTo(const std::string& chain, const std::string& authorities) {
+  const Ssl<STACK_OF(X509)> links = AllCertificates(chain);
+  const Ssl<STACK_OF(X509)> roots = AllCertificates(authorities);
+  const Ssl<X509_STORE_CTX> context(X509_STORE_CTX_new());
+  if (context == nullptr || sk_X509_num(links.get()) < 1 ||
+      X509_STORE_CTX_init(context.get(), nullptr, sk_X509_value(links.get(), 0), links.get()) !=
+          1) {
+    return false;
+  }
+  X509_STORE_CTX_set0_trusted_stack(context.get(), roots.get());
+  X509_STORE_CTX_set_flags(context.get(), X509_V_FLAG_NO_CHECK_TIME);
+  const bool verified = X509_verify_cert(context.get()) == 1;
+  ERR_clear_error();
+  return verified;
+}
+
+absl::StatusOr<KeyPair> ReadServerPair(const std::string& certificate_path,
+                                       const std::string& key_path) {
+  KeyPair pair;
+  TD_ASSIGN_OR_RETURN(pair.certificate, ReadWholeFile(certificate_path));
+  TD_ASSIGN_OR_RETURN(pair.key, ReadWholeFile(key_path));
+  absl::Status status = CheckKeyPair(pair);
+  if (status.ok()) status = CheckStrength(pair.certificate);
+  if (status.ok()) return pair;
+  return absl::InvalidArgumentError(absl::StrCat("cannot use ", wire::Quoted(certificate_path),
+                                                 " with ", wire::Quoted(key_path), ": ",
+                                                 status.message()));
+}
 
 }  // namespace tensord::server

@@ -26,5 +26,11 @@ std::vector<std::string> HostsInCertificate(const std::string& certificate);
 absl::Status CheckCertificate(const std::string& certificate);
 // Also fails if the key is not the certificate's.
 absl::Status CheckKeyPair(const KeyPair& pair);
+// Whether one of `authorities` is the root of the chain. Dates are not looked at.
+bool LeadsTo(const std::string& chain, const std::string& authorities);
+
+// Fails unless TLS can be served with the two files.
+absl::StatusOr<KeyPair> ReadServerPair(const std::string& certificate_path,
+                                       const std::string& key_path);
 
 }  // namespace tensord::server

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <map>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,7 +19,8 @@ class ConfigFile : public CLI::ConfigTOML {
 
   std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
     std::map<std::string, std::vector<std::string>> values;
-    for (const CLI::ConfigItem& line : CLI::ConfigTOML::from_config(input)) {
+    std::istringstream quoted = WithIpv6InQuotes(input);
+    for (const CLI::ConfigItem& line : CLI::ConfigTOML::from_config(quoted)) {
       if (!line.parents.empty()) Refuse("expected no section, got", line.parents[0]);
       std::vector<std::string>& all = values[line.name];
       all.insert(all.end(), line.inputs.begin(), line.inputs.end());
@@ -35,6 +38,22 @@ class ConfigFile : public CLI::ConfigTOML {
   }
 
  private:
+  // CLI11 would take the bracket of `listen = [::1]:7470` for the start of a list.
+  static std::istringstream WithIpv6InQuotes(std::istream& input) {
+    std::string text;
+    for (std::string line; std::getline(input, line); text += line + '\n') {
+      const size_t equals = line.find('=');
+      if (equals == std::string::npos) continue;
+      const size_t start = line.find_first_not_of(" \t", equals + 1);
+      if (start == std::string::npos || line[start] != '[') continue;
+      const size_t close = line.find_first_of("]\"'", start);
+      if (close == std::string::npos || line.compare(close, 2, "]:") != 0) continue;
+      line.insert(std::min(line.find_first_of(" \t\r#", close), line.size()), 1, '"');
+      line.insert(start, 1, '"');
+    }
+    return std::istringstream(text);
+  }
+
   [[noreturn]] static void Refuse(const std::string& problem, const std::string& word) {
     throw CLI::ValidationError("--config", problem + " " + wire::Quoted(word));
   }

@@ -3,16 +3,20 @@
 #include <absl/strings/str_cat.h>
 #include <malloc.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <iostream>
 #include <thread>
 
 #include "core/status_macros.h"
+#include "proto/protocol.h"
 #include "server/compile/sandbox.h"
 #include "server/daemon/grpc_server.h"
 #include "server/daemon/listen.h"
 #include "server/daemon/metrics_server.h"
+#include "server/daemon/secrets_folder.h"
 #include "server/daemon/signals.h"
 
 namespace tensord::server {
@@ -44,6 +48,18 @@ absl::Status ClaimAddresses(const DaemonOptions& options) {
     if (address) TD_RETURN_IF_ERROR(ClaimAddress(*address));
   }
   return {};
+}
+
+absl::Status CheckSetUp(const DaemonOptions& options) {
+  const SecretsFolder folder{options.secrets_dir};
+  if (folder.path.empty() || options.service.tenants_file != folder.tenants() ||
+      access(folder.tenants().c_str(), F_OK) == 0 || errno != ENOENT) {
+    return {};
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat(wire::Quoted(folder.path),
+                   " has no tenants.json. Run `tensord init` with this --secrets-dir ",
+                   "first, or give --secrets-dir '' to do without TLS and tenants"));
 }
 
 void WarnOfWeakSpots(const DaemonOptions& options) {
@@ -112,6 +128,7 @@ absl::Status ServeUntilStopped(Service& service, GrpcServer& server, const Signa
 
 absl::Status RunDaemon(const DaemonOptions& options) {
   TD_ASSIGN_OR_RETURN(const Signals signals, Signals::Watch(options.is_private));
+  TD_RETURN_IF_ERROR(CheckSetUp(options));
   AllowManyConnections();
   KeepFreedBuffers();
   TD_ASSIGN_OR_RETURN(const auto service, Service::Create(options.service));

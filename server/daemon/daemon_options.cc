@@ -1,10 +1,9 @@
 #include "server/daemon/daemon_options.h"
 
 #include <absl/strings/str_cat.h>
-#include <unistd.h>
 
 #include "core/status_macros.h"
-#include "server/daemon/setup.h"
+#include "server/daemon/secrets_folder.h"
 
 namespace tensord::server {
 namespace {
@@ -23,8 +22,7 @@ void UseSecretsFolder(const SecretsFolder& folder, DaemonOptions& options) {
   fill(options.tls.certificate, folder.certificate());
   fill(options.tls.key, folder.key());
   fill(options.service.tenants_file, folder.tenants());
-  if (access(folder.client_ca().c_str(), F_OK) == 0)
-    fill(options.tls.client_ca, folder.client_ca());
+  if (FileExists(folder.client_ca())) fill(options.tls.client_ca, folder.client_ca());
 }
 
 absl::Status SettleAddress(wire::Address& address, const DaemonOptions& options) {

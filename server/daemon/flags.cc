@@ -243,11 +243,15 @@ void AddProfileAddress(CLI::App& app, std::string& address, const std::string& h
   app.add_option_function<std::string>("--address", set, help)->type_name("ADDR");
 }
 
-void AddNewTenantFlags(CLI::App& app, SetupOptions& options) {
-  constexpr uint32_t kMost = 1U << 30U;
-  app.add_option("--profile", options.profile,
+void AddProfileFile(CLI::App& app, std::string& file) {
+  app.add_option("--profile", file,
                  "Where to write the profile; - is standard output (default: TENANT.profile)")
       ->type_name("FILE");
+}
+
+void AddNewTenantFlags(CLI::App& app, SetupOptions& options) {
+  constexpr uint32_t kMost = 1U << 30U;
+  AddProfileFile(app, options.profile);
   AddSize(app, "--memory", options.memory_bytes, "Quota: memory on each device");
   AddCount(app, "--sessions", options.sessions, kMost, "Quota: sessions");
   AddCount(app, "--executables", options.executables, kMost, "Quota: compiled programs held");
@@ -255,16 +259,23 @@ void AddNewTenantFlags(CLI::App& app, SetupOptions& options) {
   AddCount(app, "--compiles", options.compiles, kMost, "Quota: compiles at once");
 }
 
-void AddSetupCommands(CLI::App& app, SetupOptions& options, Subcommand& chosen) {
+// A command without --secrets-dir takes the daemon's, which may come from a file or the
+// environment.
+void AddSetupCommands(CLI::App& app, SetupOptions& options, const std::string& daemons_folder,
+                      Subcommand& chosen) {
   const auto add = [&](CLI::App& parent, const char* name, auto* run,
                        const char* help) -> CLI::App& {
     CLI::App& command = *parent.add_subcommand(name, help);
-    command.callback([&, run] { chosen = [run, options] { return run(options); }; });
-    ReadFromEnvironmentToo(*command
-                                .add_option("--secrets-dir", options.folder.path,
-                                            "The folder of certificates and tenants")
-                                ->type_name("DIR")
-                                ->required());
+    const CLI::Option* folder =
+        command
+            .add_option("--secrets-dir", options.folder.path,
+                        "The folder of certificates and tenants (default: $TENSORD_SECRETS_DIR)")
+            ->type_name("DIR");
+    command.callback([&, folder, run] {
+      if (folder->empty()) options.folder.path = daemons_folder;
+      if (options.folder.path.empty()) throw CLI::RequiredError("--secrets-dir");
+      chosen = [run, options] { return run(options); };
+    });
     return command;
   };
   CLI::App& init =
@@ -285,13 +296,20 @@ void AddSetupCommands(CLI::App& app, SetupOptions& options, Subcommand& chosen) 
       .add_option("--host", options.hosts, "A further name or address for it (repeatable)")
       ->type_name("HOST");
 
-  CLI::App& tenant = *app.add_subcommand("tenant", "Add, revoke and list tenants");
+  CLI::App& tenant = *app.add_subcommand("tenant", "Add, reissue, revoke and list tenants");
   tenant.require_subcommand(1);
   CLI::App& admit = add(tenant, "add", AddTenant, "Add a tenant, and write its profile");
   admit.add_option("NAME", options.tenant)->required();
   admit.add_flag("--admin", options.admin, "May see and evict the sessions of all tenants");
-  AddProfileAddress(admit, options.address, "The address in the profile (default: that of `init`)");
   AddNewTenantFlags(admit, options);
+  CLI::App& reissue =
+      add(tenant, "reissue", ReissueTenant, "Replace a tenant's tokens, and write a new profile");
+  reissue.add_option("NAME", options.tenant)->required();
+  AddProfileFile(reissue, options.profile);
+  for (CLI::App* command : {&admit, &reissue}) {
+    AddProfileAddress(*command, options.address,
+                      "The address in the profile (default: that of `init`)");
+  }
   add(tenant, "revoke", RevokeTenant, "Remove a tenant")
       .add_option("NAME", options.tenant)
       ->required();
@@ -330,7 +348,7 @@ std::variant<DaemonOptions, Subcommand, int> ParseFlags(int argc, char** argv) {
   app.set_version_flag("--version", absl::StrCat("tensord ", AbslView(wire::ReleaseVersion()),
                                                  " (protocol ", wire::kProtocolVersion, ")"));
   app.require_subcommand(0, 1);
-  AddSetupCommands(app, setup, subcommand);
+  AddSetupCommands(app, setup, options.secrets_dir, subcommand);
   AddHealthCommand(app, health_address, subcommand);
   AddServingFlags(app, options);
   try {

@@ -53,8 +53,10 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(Service& ser
   try {
     return std::make_unique<RunningMetricsServer>(service, address);
   } catch (const std::exception& failure) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot serve metrics on ", address.ToString(), ": ", failure.what()));
+    const bool is_ipv6 = address.host.find(':') != std::string::npos;
+    return absl::UnavailableError(absl::StrCat(
+        "cannot serve metrics on ", address.ToString(), ": ",
+        is_ipv6 ? "this system's CivetWeb lacks IPv6, so give an IPv4 address" : failure.what()));
   }
 }
 

@@ -1,42 +1,29 @@
+// The commands that make certificates.
 #include "server/daemon/setup.h"
 
-#include <absl/strings/ascii.h>
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
-#include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <iostream>
+#include <utility>
 
-#include "core/file.h"
-#include "core/sizes.h"
 #include "core/status_macros.h"
 #include "proto/address.h"
 #include "proto/protocol.h"
 #include "proto/settings.h"
-#include "server/daemon/certificates.h"
-#include "server/random_text.h"
-#include "server/tenants_file.h"
 
 namespace tensord::server {
 namespace {
 
-constexpr char kReloadHint[] = "A daemon that is running takes this up at SIGHUP.\n";
+using Hosts = std::vector<std::string>;
+using NewFiles = std::vector<std::pair<std::string, std::string>>;  // Paths and contents.
 
-bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
-
-// While the result lives, other commands wait.
-absl::StatusOr<FileDescriptor> LockFolder(const SecretsFolder& folder) {
-  FileDescriptor lock(open(folder.path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!lock.valid() || flock(lock.get(), LOCK_EX) != 0) return FileError("open", folder.path);
-  return lock;
-}
-
-absl::StatusOr<std::vector<std::string>> HostsOf(const SetupOptions& options) {
-  std::vector<std::string> hosts = options.hosts;
+// None means this machine's name.
+absl::StatusOr<Hosts> CheckHosts(Hosts hosts) {
   char own_name[256] = {};
   gethostname(own_name, sizeof(own_name) - 1);
   if (hosts.empty()) hosts.emplace_back(own_name);
@@ -48,172 +35,123 @@ absl::StatusOr<std::vector<std::string>> HostsOf(const SetupOptions& options) {
           "--host: expected a DNS name or an IP address, with no port, got ", wire::Quoted(host)));
     }
   }
-  hosts.insert(hosts.end(), {"localhost", "127.0.0.1", "::1"});
   return hosts;
 }
 
-// Profiles in clients' hands name the present certificate's hosts, so those stay.
-absl::StatusOr<std::vector<std::string>> RenewedHosts(const SetupOptions& options) {
-  std::vector<std::string> hosts =
-      HostsInCertificate(ReadWholeFile(options.folder.certificate()).value_or(""));
-  if (!hosts.empty() && options.hosts.empty()) return hosts;
-  TD_ASSIGN_OR_RETURN(const std::vector<std::string> further, HostsOf(options));
+Hosts Merged(Hosts hosts, const Hosts& further) {
   for (const std::string& host : further) {
     if (std::ranges::count(hosts, host) == 0) hosts.push_back(host);
   }
   return hosts;
 }
 
-absl::StatusOr<KeyPair> ReadAuthority(const SecretsFolder& folder) {
-  KeyPair authority;
-  TD_ASSIGN_OR_RETURN(authority.certificate, ReadWholeFile(folder.ca()));
-  TD_ASSIGN_OR_RETURN(authority.key, ReadWholeFile(folder.ca_key()));
-  return authority;
+Hosts WithLoopback(Hosts hosts) {
+  return Merged(std::move(hosts), {"localhost", "127.0.0.1", "::1"});
 }
 
-absl::Status WriteServerCertificate(const SecretsFolder& folder, const KeyPair& authority,
-                                    const std::vector<std::string>& hosts) {
-  TD_ASSIGN_OR_RETURN(const KeyPair pair, MakeServerCertificate(authority, hosts));
-  TD_RETURN_IF_ERROR(settings::WritePrivateFile(folder.key(), pair.key));
-  return settings::WritePrivateFile(folder.certificate(), pair.certificate);
+absl::StatusOr<std::string> AddressForProfiles(const SetupOptions& options, const Hosts& hosts) {
+  if (!options.address.empty()) return options.address;
+  for (const std::string& host : hosts) {
+    if (host.starts_with('*')) continue;
+    return wire::Address{.host = host, .port = options.port, .tls = true}.ToString();
+  }
+  return absl::InvalidArgumentError(
+      "profiles need a name that is not a wildcard; give a further --host, or --address");
 }
 
-absl::StatusOr<settings::Profile> NewProfile(const SetupOptions& options) {
+absl::StatusOr<NewFiles> FilesWithNewCa(const SetupOptions& options) {
   const SecretsFolder& folder = options.folder;
-  settings::Profile profile;
-  profile.set_version(settings::kFileVersion);
-  profile.set_token("tensord_" + RandomHex(256));
-  profile.set_address(options.address);
-  if (options.address.empty()) {
-    TD_ASSIGN_OR_RETURN(const std::string line, ReadWholeFile(folder.address()));
-    profile.set_address(std::string(absl::StripAsciiWhitespace(line)));
-  }
-  if (Exists(folder.ca())) {
-    TD_ASSIGN_OR_RETURN(*profile.mutable_ca(), ReadWholeFile(folder.ca()));
-  }
-  if (Exists(folder.client_ca()) && Exists(folder.ca_key())) {
-    TD_ASSIGN_OR_RETURN(const KeyPair authority, ReadAuthority(folder));
-    TD_ASSIGN_OR_RETURN(const KeyPair pair, MakeClientCertificate(authority, options.tenant));
-    profile.set_certificate(pair.certificate);
-    profile.set_key(pair.key);
-  }
-  return profile;
+  TD_ASSIGN_OR_RETURN(const Hosts hosts, CheckHosts(options.hosts));
+  TD_ASSIGN_OR_RETURN(const std::string address, AddressForProfiles(options, hosts));
+  TD_ASSIGN_OR_RETURN(const KeyPair authority, MakeAuthority());
+  TD_ASSIGN_OR_RETURN(const KeyPair pair, MakeServerCertificate(authority, WithLoopback(hosts)));
+  NewFiles files = {{folder.ca(), authority.certificate},
+                    {folder.ca_key(), authority.key},
+                    {folder.key(), pair.key},
+                    {folder.certificate(), pair.certificate},
+                    {folder.address(), address + "\n"}};
+  if (options.mutual_tls) files.emplace_back(folder.client_ca(), authority.certificate);
+  return files;
 }
 
-absl::Status HandOver(const settings::Profile& profile, const SetupOptions& options) {
-  if (options.profile == "-") {
-    TD_ASSIGN_OR_RETURN(const std::string text, settings::ToJson(profile));
-    if (std::cout << text << std::flush) return {};
-    return absl::UnavailableError("cannot write the profile to standard output");
+absl::StatusOr<NewFiles> FilesBesideOwnCertificate(const SetupOptions& options) {
+  const SecretsFolder& folder = options.folder;
+  TD_ASSIGN_OR_RETURN(const KeyPair pair, ReadServerPair(folder.certificate(), folder.key()));
+  TD_ASSIGN_OR_RETURN(const Hosts hosts,
+                      CheckHosts(Merged(options.hosts, HostsInCertificate(pair.certificate))));
+  TD_ASSIGN_OR_RETURN(const std::string address, AddressForProfiles(options, hosts));
+  NewFiles files = {{folder.address(), address + "\n"}};
+  if (options.mutual_tls) {
+    TD_ASSIGN_OR_RETURN(const KeyPair authority, MakeAuthority());
+    files.emplace_back(folder.client_ca(), authority.certificate);
+    files.emplace_back(folder.ca_key(), authority.key);
   }
-  const std::string path = options.profile.empty() ? options.tenant + ".profile" : options.profile;
-  if (Exists(path)) {
-    return absl::AlreadyExistsError(
-        absl::StrCat(wire::Quoted(path), " exists; remove it, or give another --profile"));
-  }
-  TD_RETURN_IF_ERROR(settings::Save(path, profile));
-  std::cerr << "Wrote " << wire::Quoted(path) << ", which holds the only copy of the token of '"
-            << options.tenant << "'.\nOn the client, run: tensorctl profile import FILE\n";
-  return {};
+  return files;
 }
 
-// The profile is written first, so that no tenant is left whose token nobody has.
-absl::Status Admit(const SetupOptions& options, bool admin, settings::Tenants& file) {
-  TD_ASSIGN_OR_RETURN(const settings::Profile profile, NewProfile(options));
-  settings::Tenant& tenant = *file.add_tenants();
-  tenant.set_name(options.tenant);
-  tenant.set_admin(admin);
-  tenant.add_token_sha256(TokenCredential(profile.token()));
-  settings::Quotas& quotas = *tenant.mutable_quotas();
-  quotas.set_memory(FormatSize(options.memory_bytes));
-  quotas.set_queued_bytes(FormatSize(options.queued_bytes));
-  quotas.set_sessions(options.sessions);
-  quotas.set_executables(options.executables);
-  quotas.set_compiles(options.compiles);
-  TD_RETURN_IF_ERROR(CheckTenants(file).status());
-  TD_RETURN_IF_ERROR(HandOver(profile, options));
-  return settings::Save(options.folder.tenants(), file);
+// Profiles in clients' hands name the present certificate's hosts, so those stay.
+absl::StatusOr<Hosts> RenewedHosts(const SetupOptions& options, const std::string& certificate) {
+  Hosts hosts = HostsInCertificate(certificate);
+  if (hosts.empty()) {
+    TD_ASSIGN_OR_RETURN(const std::string line, options.folder.ReadAddress());
+    TD_ASSIGN_OR_RETURN(const auto address,
+                        wire::Address::Parse(std::string(absl::StripPrefix(line, "pool:"))));
+    hosts = WithLoopback(address.is_unix() ? Hosts() : Hosts{address.host});
+  }
+  return CheckHosts(Merged(std::move(hosts), options.hosts));
 }
 
 }  // namespace
 
 absl::Status InitSecrets(const SetupOptions& options) {
   const SecretsFolder& folder = options.folder;
-  TD_ASSIGN_OR_RETURN(const std::vector<std::string> hosts, HostsOf(options));
   TD_RETURN_IF_ERROR(settings::MakePrivateFolder(folder.path));
-  TD_ASSIGN_OR_RETURN(const FileDescriptor lock, LockFolder(folder));
-  if (Exists(folder.tenants())) {
+  TD_ASSIGN_OR_RETURN(const FileDescriptor lock, folder.Lock());
+  if (FileExists(folder.tenants())) {
     return absl::AlreadyExistsError(absl::StrCat(
         wire::Quoted(folder.path), " is set up already; see `tensord tenant` and `tensord renew`"));
   }
-  TD_ASSIGN_OR_RETURN(const KeyPair authority, MakeAuthority());
-  TD_RETURN_IF_ERROR(settings::WritePrivateFile(folder.ca(), authority.certificate));
-  TD_RETURN_IF_ERROR(settings::WritePrivateFile(folder.ca_key(), authority.key));
-  if (options.mutual_tls) {
-    TD_RETURN_IF_ERROR(settings::WritePrivateFile(folder.client_ca(), authority.certificate));
+  const bool has_certificate = FileExists(folder.certificate());
+  TD_ASSIGN_OR_RETURN(const NewFiles files, has_certificate ? FilesBesideOwnCertificate(options)
+                                                            : FilesWithNewCa(options));
+  std::vector<std::string> written;
+  absl::Cleanup undo = [&] {
+    for (const std::string& path : written) unlink(path.c_str());
+  };
+  for (const auto& [path, contents] : files) {
+    if (FileExists(path)) {
+      return absl::AlreadyExistsError(
+          absl::StrCat(wire::Quoted(path), " exists; move it away, or take another folder"));
+    }
+    TD_RETURN_IF_ERROR(settings::WritePrivateFile(path, contents));
+    written.push_back(path);
   }
-  TD_RETURN_IF_ERROR(WriteServerCertificate(folder, authority, hosts));
-  const wire::Address address{.host = hosts[0], .port = options.port, .tls = true};
-  TD_RETURN_IF_ERROR(settings::WritePrivateFile(
-      folder.address(), (options.address.empty() ? address.ToString() : options.address) + "\n"));
-  settings::Tenants file;
-  file.set_version(settings::kFileVersion);
-  TD_RETURN_IF_ERROR(Admit(options, /*admin=*/true, file));
+  TD_RETURN_IF_ERROR(AdmitFirstTenant(options));
+  std::move(undo).Cancel();
+  if (has_certificate) std::cerr << "Kept " << wire::Quoted(folder.certificate()) << ".\n";
   std::cerr << "Here, run: tensord --secrets-dir " << wire::Quoted(folder.path)
             << " --listen 0.0.0.0:" << options.port << '\n';
   return {};
 }
 
 absl::Status RenewCertificate(const SetupOptions& options) {
-  TD_ASSIGN_OR_RETURN(const FileDescriptor lock, LockFolder(options.folder));
-  TD_ASSIGN_OR_RETURN(const std::vector<std::string> hosts, RenewedHosts(options));
-  TD_ASSIGN_OR_RETURN(const KeyPair authority, ReadAuthority(options.folder));
-  TD_RETURN_IF_ERROR(WriteServerCertificate(options.folder, authority, hosts));
+  const SecretsFolder& folder = options.folder;
+  TD_ASSIGN_OR_RETURN(const FileDescriptor lock, folder.Lock());
+  const std::string present = ReadWholeFile(folder.certificate()).value_or("");
+  const absl::StatusOr<KeyPair> authority = folder.ReadAuthority();
+  const bool is_foreign = authority.ok() ? !LeadsTo(present, authority->certificate)
+                                         : !FileExists(folder.ca()) || !FileExists(folder.ca_key());
+  if (is_foreign && CheckCertificate(present).ok()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(wire::Quoted(folder.certificate()),
+                     " comes from a CA that is not in this folder; ", "renew it there"));
+  }
+  TD_RETURN_IF_ERROR(authority.status());
+  TD_ASSIGN_OR_RETURN(const Hosts hosts, RenewedHosts(options, present));
+  TD_ASSIGN_OR_RETURN(const KeyPair pair, MakeServerCertificate(*authority, hosts));
+  TD_RETURN_IF_ERROR(settings::WritePrivateFile(folder.key(), pair.key));
+  TD_RETURN_IF_ERROR(settings::WritePrivateFile(folder.certificate(), pair.certificate));
   std::cerr << "Made a new certificate for " << absl::StrJoin(hosts, ", ") << ".\n" << kReloadHint;
-  return {};
-}
-
-absl::Status AddTenant(const SetupOptions& options) {
-  TD_ASSIGN_OR_RETURN(const FileDescriptor lock, LockFolder(options.folder));
-  TD_RETURN_IF_ERROR(settings::CheckName("tenant", options.tenant));
-  settings::Tenants file;
-  TD_RETURN_IF_ERROR(settings::Load(options.folder.tenants(), file));
-  TD_RETURN_IF_ERROR(Admit(options, options.admin, file));
-  std::cerr << kReloadHint;
-  return {};
-}
-
-absl::Status RevokeTenant(const SetupOptions& options) {
-  TD_ASSIGN_OR_RETURN(const FileDescriptor lock, LockFolder(options.folder));
-  settings::Tenants file;
-  TD_RETURN_IF_ERROR(settings::Load(options.folder.tenants(), file));
-  const auto found =
-      std::find_if(file.tenants().begin(), file.tenants().end(),
-                   [&](const settings::Tenant& tenant) { return tenant.name() == options.tenant; });
-  if (found == file.tenants().end()) {
-    return absl::NotFoundError(absl::StrCat("there is no tenant ", wire::Quoted(options.tenant)));
-  }
-  file.mutable_tenants()->erase(found);
-  TD_RETURN_IF_ERROR(settings::Save(options.folder.tenants(), file));
-  std::cerr << "Revoked " << wire::Quoted(options.tenant) << ". " << kReloadHint;
-  return {};
-}
-
-absl::Status ListTenants(const SetupOptions& options) {
-  TD_ASSIGN_OR_RETURN(const auto tenants, ReadTenantsFile(options.folder.tenants()));
-  for (const TenantSettings& tenant : tenants) {
-    std::cout << tenant.name << (tenant.admin ? " admin=true" : "");
-    const auto show = [](const char* name, int64_t quota, bool is_size) {
-      if (quota == kNoQuota) return;
-      std::cout << ' ' << name << '=' << (is_size ? FormatSize(quota) : absl::StrCat(quota));
-    };
-    show("memory", tenant.quotas.memory_bytes, true);
-    show("sessions", tenant.quotas.sessions, false);
-    show("executables", tenant.quotas.executables, false);
-    show("queued_bytes", tenant.quotas.queued_bytes, true);
-    show("compiles", tenant.quotas.compiles, false);
-    std::cout << '\n';
-  }
   return {};
 }
 

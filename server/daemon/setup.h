@@ -7,22 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "server/daemon/secrets_folder.h"
+
 namespace tensord::server {
 
-// Where things are in the folder.
-struct SecretsFolder {
-  std::string certificate() const { return path + "/server.crt"; }
-  std::string key() const { return path + "/server.key"; }
-  std::string tenants() const { return path + "/tenants.json"; }
-  // If it exists, clients need certificates.
-  std::string client_ca() const { return path + "/client-ca.crt"; }
-  // Only the commands need these.
-  std::string ca() const { return path + "/ca.crt"; }
-  std::string ca_key() const { return path + "/ca.key"; }
-  std::string address() const { return path + "/address"; }
-
-  std::string path;
-};
+inline constexpr char kReloadHint[] = "A daemon that is running takes this up at SIGHUP.\n";
 
 struct SetupOptions {
   SecretsFolder folder;
@@ -44,13 +33,18 @@ struct SetupOptions {
   uint32_t compiles = 0;
 };
 
-// A CA, the daemon's certificate, and an administrator with a profile.
+// An administrator with a profile, and a CA and a certificate unless the folder has a certificate.
+// It replaces no file, and leaves none behind if it fails.
 absl::Status InitSecrets(const SetupOptions& options);
 // A new certificate from the same CA, for the present hosts and the given ones, so that profiles
 // stay valid.
 absl::Status RenewCertificate(const SetupOptions& options);
 
+// The caller holds the folder's lock.
+absl::Status AdmitFirstTenant(const SetupOptions& options);
 absl::Status AddTenant(const SetupOptions& options);
+// A new profile, whose token replaces all of the tenant's.
+absl::Status ReissueTenant(const SetupOptions& options);
 absl::Status RevokeTenant(const SetupOptions& options);
 absl::Status ListTenants(const SetupOptions& options);
 

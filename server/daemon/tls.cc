@@ -53,18 +53,14 @@ class Tls::PortCredentials final : public grpc::ServerCredentials {
 };
 
 absl::Status Tls::Load() {
-  const auto blame = [](const std::string& files, const absl::Status& status) {
-    if (status.ok()) return status;
-    return absl::InvalidArgumentError(absl::StrCat("cannot use ", files, ": ", status.message()));
-  };
   auto loaded = std::make_shared<Contents>();
-  TD_ASSIGN_OR_RETURN(loaded->pair.certificate, ReadWholeFile(files_.certificate));
-  TD_ASSIGN_OR_RETURN(loaded->pair.key, ReadWholeFile(files_.key));
-  TD_RETURN_IF_ERROR(blame(wire::Quoted(files_.certificate) + " with " + wire::Quoted(files_.key),
-                           CheckKeyPair(loaded->pair)));
+  TD_ASSIGN_OR_RETURN(loaded->pair, ReadServerPair(files_.certificate, files_.key));
   if (!files_.client_ca.empty()) {
     TD_ASSIGN_OR_RETURN(loaded->client_ca, ReadWholeFile(files_.client_ca));
-    TD_RETURN_IF_ERROR(blame(wire::Quoted(files_.client_ca), CheckCertificate(loaded->client_ca)));
+    if (const absl::Status status = CheckCertificate(loaded->client_ca); !status.ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("cannot use ", wire::Quoted(files_.client_ca), ": ", status.message()));
+    }
   }
   const std::lock_guard lock(mutex_);
   contents_ = std::move(loaded);

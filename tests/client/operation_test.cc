@@ -78,6 +78,8 @@ TEST_F(OperationTest, AFlagComesFromTheCommandLineElseAFileElseTheEnvironment) {
       {"[daemon]\ncpu-devices = 2\n", "no section"},
       {"cache-dir = /my cache\n", "in quotes"},
       {"cpu-devices = 2\nbackends = null\ncpu-devices = 3\n", "one value"},
+      {"listen = [::1]:99999 # Too high.\n", "'[::1]:99999'"},
+      {"listen = [\"[::1]:0\", \"last\"]\n", "'last'"},
       {"listen = 127.0.0.1:0\nbackends = null\nlisten = later\n", "'later'"}};
   for (const auto& [text, cause] : mistakes) {
     EXPECT_THAT(harness::RunTensord({"--config", folder_.Write("bad", text)}),

@@ -1,13 +1,7 @@
 // From `tensord init` to a client with a profile, and the guards on the way.
-#include <sys/stat.h>
-
-#include <csignal>
-
-#include "client/profiles.h"
 #include "client/servers.h"
-#include "server/daemon/certificates.h"
 #include "server/daemon/flags.h"
-#include "tests/client/fixture.h"
+#include "tests/client/secrets_fixture.h"
 #include "tests/server/harness/tenants.h"
 
 namespace tensord {
@@ -18,57 +12,7 @@ using testing::_;
 using testing::Not;
 using testing::Pair;
 
-class TlsTest : public testing::Test {
- protected:
-  std::pair<int, std::string> Administer(std::vector<std::string> words,
-                                         const std::string& dir = "secrets") {
-    words.insert(words.end(), {"--secrets-dir", folder_.PathOf(dir)});
-    return RunTensord(words);
-  }
-
-  // Writes DIR.profile.
-  void Init(std::vector<std::string> flags = {}, const std::string& dir = "secrets") {
-    flags.insert(flags.begin(),
-                 {"init", "--host", "localhost", "--profile", folder_.PathOf(dir + ".profile")});
-    ASSERT_THAT(Administer(flags, dir), Pair(0, _));
-  }
-
-  void Start(const std::vector<std::string>& listen = {"127.0.0.1:0"}) {
-    daemon_ = Must(harness::DaemonProcess::Start(
-        {"--secrets-dir", folder_.PathOf("secrets"), "--backends", "cpu"}, listen));
-  }
-
-  // What `tensord` wrote, but with the port that the daemon has.
-  settings::Profile ProfileIn(const std::string& file) {
-    settings::Profile profile;
-    EXPECT_OK(settings::Load(folder_.PathOf(file), profile));
-    if (daemon_ != nullptr) profile.set_address(daemon_->address());
-    return profile;
-  }
-
-  static Result<Client> ConnectWith(const settings::Profile& profile) {
-    EXPECT_OK(client::SaveProfile("box", profile));
-    return Client::Connect({.address = "box"});
-  }
-
-  static std::pair<int, std::string> Tensorctl(std::vector<std::string> words) {
-    words.insert(words.begin(), BuiltProgram("tensorctl"));
-    return harness::RunToEnd(words);
-  }
-
-  mode_t ModeOf(const std::string& file) {
-    struct stat status{};
-    EXPECT_EQ(stat(folder_.PathOf(file).c_str(), &status), 0) << file;
-    return status.st_mode & ACCESSPERMS;
-  }
-
-  void Reload() { kill(daemon_->process().pid(), SIGHUP); }
-  std::string port() const { return daemon_->address().substr(daemon_->address().rfind(':')); }
-
-  const ScratchFolder folder_;
-  const ScopedVariable profiles_{"XDG_CONFIG_HOME", folder_.path()};
-  std::unique_ptr<harness::DaemonProcess> daemon_;
-};
+using TlsTest = SecretsTest;
 
 TEST_F(TlsTest, AnAddedTenantImportsItsProfileAndWorksUntilItIsRevoked) {
   Init();
@@ -102,39 +46,6 @@ TEST_F(TlsTest, AnAddedTenantImportsItsProfileAndWorksUntilItIsRevoked) {
   EXPECT_THAT(Client::Connect({.address = "gpubox"}),
               StatusIs(StatusCode::kInvalidArgument,
                        AllOf(HasSubstr("HOST:PORT"), HasSubstr("no profile"))));
-}
-
-TEST_F(TlsTest, SecretsAreKeptPrivateAndTokensOnlyAsHashes) {
-  Init();
-  const settings::Profile profile = ProfileIn("secrets.profile");
-  EXPECT_EQ(profile.address(), "tls://localhost:7470");
-  ASSERT_OK(client::SaveProfile("box", profile));
-  EXPECT_EQ(ModeOf("secrets"), 0700);
-  EXPECT_EQ(ModeOf("secrets.profile"), 0600);
-  EXPECT_EQ(ModeOf("tensord/box.json"), 0600);
-  for (const std::string& name : folder_.List("secrets")) {
-    EXPECT_EQ(ModeOf("secrets/" + name), 0600);
-    EXPECT_THAT(folder_.Read("secrets/" + name), Not(HasSubstr(profile.token())));
-  }
-  folder_.Write(
-      "cut", folder_.Read("secrets.profile").substr(0, folder_.Read("secrets.profile").rfind('"')));
-  EXPECT_THAT(Tensorctl({"profile", "import", folder_.PathOf("cut")}),
-              Pair(1, Not(HasSubstr("tensord_"))));
-}
-
-TEST_F(TlsTest, TheCommandsOverwriteNothing) {
-  Init();
-  const std::string tenants = folder_.Read("secrets/tenants.json");
-  EXPECT_THAT(Administer({"init", "--profile", "-"}), Pair(1, HasSubstr("already")));
-  EXPECT_THAT(Administer({"tenant", "add", "admin", "--profile", "-"}),
-              Pair(1, HasSubstr("has this name")));
-  EXPECT_THAT(Administer({"tenant", "add", "../x", "--profile", "-"}),
-              Pair(1, HasSubstr("letters")));
-  EXPECT_THAT(Administer({"tenant", "add", "ada", "--profile", folder_.PathOf("secrets.profile")}),
-              Pair(1, HasSubstr("exists")));
-  EXPECT_THAT(Administer({"tenant", "revoke", "ada"}), Pair(1, HasSubstr("no tenant 'ada'")));
-  EXPECT_THAT(Administer({"renew", "--host", "a,DNS:b"}), Pair(1, HasSubstr("--host")));
-  EXPECT_EQ(folder_.Read("secrets/tenants.json"), tenants);
 }
 
 TEST_F(TlsTest, TheClientChecksTheServer) {
@@ -227,26 +138,6 @@ TEST_F(TlsTest, ACertificateIsReplacedWhileSessionsGoOnUnlessItIsBroken) {
   EXPECT_TRUE(Eventually([&] { return ConnectWith(ProfileIn("ada")).ok(); }));
 }
 
-TEST_F(TlsTest, RenewingKeepsTheCertificatesHosts) {
-  Init({"--host", "box.example", "--host", "2001:db8::1"});
-  const auto hosts = [&] { return server::HostsInCertificate(folder_.Read("secrets/server.crt")); };
-  std::vector<std::string> expected = hosts();
-  EXPECT_THAT(expected, testing::IsSupersetOf({"box.example", "2001:db8::1", "127.0.0.1"}));
-  ASSERT_THAT(Administer({"renew"}), Pair(0, HasSubstr("box.example")));
-  EXPECT_EQ(hosts(), expected);
-  ASSERT_THAT(Administer({"renew", "--host", "192.0.2.7"}), Pair(0, _));
-  expected.emplace_back("192.0.2.7");
-  EXPECT_EQ(hosts(), expected);
-}
-
-TEST_F(TlsTest, LaterProfilesHaveTheAddressThatInitWasGiven) {
-  EXPECT_THAT(Administer({"init", "--address", "box", "--profile", "-"}),
-              Pair(2, AllOf(HasSubstr("--address"), HasSubstr("tensord init --help"))));
-  Init({"--address", "pool:tls://box.example:7470"});
-  ASSERT_THAT(Administer({"tenant", "add", "ada", "--profile", folder_.PathOf("ada")}), Pair(0, _));
-  EXPECT_EQ(ProfileIn("ada").address(), "pool:tls://box.example:7470");
-}
-
 TEST_F(TlsTest, ABrokenTenantsFileIsNamedAndLetsNobodyIn) {
   using harness::TenantEntry;
   using harness::TenantsFile;
@@ -259,6 +150,7 @@ TEST_F(TlsTest, ABrokenTenantsFileIsNamedAndLetsNobodyIn) {
       {R"({"version": 2, "new": 1})", "`version` 1, got 2"},
       {TenantsFile({TenantEntry("ada", R"("quotas": {"memroy": "1GiB"})")}), "memroy"},
       {TenantsFile({TenantEntry("ada", R"("quotas": {"memory": "lots"})")}), "'lots'"},
+      {TenantsFile({TenantEntry("ada", R"("quotas": {"compiles": 0})")}), "at least 1"},
       {TenantsFile({TenantEntry("ada"), TenantEntry("ada")}), "has this name"},
       {TenantsFile({R"({"name": "ada", "token_sha256": ["pasted"]})"}), "hexadecimal"},
       {TenantsFile({R"({"name": "ada", "token": "pasted"})"}), "token"}};
