@@ -9,12 +9,14 @@ ARG ROCM_IMAGE=docker.io/rocm/dev-ubuntu-24.04:6.4
 FROM ${BASE_IMAGE} AS nvidia
 RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends ca-certificates python3-pip
 RUN pip install --quiet --no-cache-dir --no-deps --target /wheels \
-      nvidia-cublas==13.1.* nvidia-cudnn-cu13==9.19.* nvidia-cuda-cccl==13.0.* nvidia-cuda-crt==13.0.* \
-      nvidia-cuda-nvrtc==13.0.* nvidia-cuda-runtime==13.0.* nvidia-nvvm==13.0.* \
+      nvidia-cublas==13.1.* nvidia-cudnn-cu13==9.19.* nvidia-cuda-cccl==13.0.* \
+      nvidia-cuda-crt==13.0.* nvidia-cuda-nvrtc==13.0.* nvidia-cuda-runtime==13.0.* \
+      nvidia-nvvm==13.0.* \
     && mkdir -p /cuda/include /cuda/lib64 /cuda/nvvm /cuda/licenses \
     && mv /wheels/nvidia/*/include/* /cuda/include \
     && mv /wheels/nvidia/*/lib/libcublasLt.so.* /wheels/nvidia/*/lib/libcudnn*.so.* \
-          /wheels/nvidia/*/lib/libnvrtc*.so.* /cuda/lib64 \
+          /wheels/nvidia/*/lib/libnvrtc.so.* /wheels/nvidia/*/lib/libnvrtc-builtins.so.* \
+          /cuda/lib64 \
     && mv /wheels/nvidia/cu13/nvvm/libdevice /cuda/nvvm \
     && mv /wheels/*.dist-info /cuda/licenses
 
