@@ -29,6 +29,8 @@ struct Answer {
   bool waits_for_device = false;
   std::shared_ptr<ReplySink> sink;
   Stopwatch stopwatch;
+  // If set, `finish` waits for nothing else.
+  std::shared_ptr<backends::Event> event;
 };
 
 // Where the replies to some requests go. It lives until their work has ended and they are sent.
@@ -51,9 +53,10 @@ class Call {
   bool answered() const { return answered_; }
 
   // Thread-safe. Only the first answer counts.
-  void Reply(Answer::Finish finish, bool waits_for_device = false) {
+  void Reply(Answer::Finish finish, bool waits_for_device = false,
+             std::shared_ptr<backends::Event> event = nullptr) {
     if (answered_.exchange(true) || !wants_reply()) return;
-    sink_->Deliver({id_, std::move(finish), waits_for_device, sink_, stopwatch_});
+    sink_->Deliver({id_, std::move(finish), waits_for_device, sink_, stopwatch_, std::move(event)});
   }
   void Fail(const absl::Status& error) {
     Reply([error](v1::Reply&) { return error; });

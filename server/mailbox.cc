@@ -17,6 +17,7 @@ constexpr size_t kFullBatchBytes = size_t{1} << 20;
 // With this much queued, the client is not waiting for each reply, and replies are gathered.
 constexpr int64_t kDeepQueueWeight = 256 << 10;
 constexpr std::chrono::milliseconds kGatheringTime{2};
+constexpr std::chrono::microseconds kBriefWait{30};
 
 void AppendReply(const Answer& answer, std::string& batch) {
   v1::Reply reply;
@@ -125,8 +126,23 @@ absl::StatusOr<std::shared_ptr<ReplySink>> Mailbox::Admit(uint64_t sequence, int
   return std::make_shared<BatchSink>(shared_from_this(), weight);
 }
 
+// A GPU finishes a small program sooner than the writer's thread would wake.
+void Mailbox::AwaitLoneAnswerBriefly(std::unique_lock<std::mutex>& lock) {
+  if (sending_ || answers_.size() != 1 || answers_.front().event == nullptr) return;
+  const std::shared_ptr<backends::Event> event = answers_.front().event;
+  lock.unlock();
+  const Clock::time_point limit = Clock::now() + kBriefWait;
+  bool done = event->IsDone();
+  while (!done && Clock::now() < limit) done = event->IsDone();
+  lock.lock();
+  if (done && !answers_.empty() && answers_.front().event == event) {
+    answers_.front().waits_for_device = false;
+  }
+}
+
 void Mailbox::Flush() {
   std::unique_lock lock(mutex_);
+  AwaitLoneAnswerBriefly(lock);
   held_back_ = false;
   if (!sending_ && HasNews() && (answers_.empty() || !answers_.front().waits_for_device)) {
     SendNews(lock);

@@ -55,6 +55,7 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   bool HasNews() const;
   void WakeWriter();
   void DropAcknowledged(uint64_t sequence);
+  void AwaitLoneAnswerBriefly(std::unique_lock<std::mutex>& lock);
   void NumberAnswers(std::unique_lock<std::mutex>& lock);
   void SendNews(std::unique_lock<std::mutex>& lock);
   v1::SessionReply Report();

@@ -60,7 +60,7 @@ void ReplyWhenComputed(backends::Device& device, Call& call, Answer::Finish fini
         TD_RETURN_IF_ERROR(event->Wait());
         return finish(reply);
       },
-      /*waits_for_device=*/true);
+      /*waits_for_device=*/true, *event);
 }
 
 Session::Session(Machine& machine, Allotment& allotment, Oversight& oversight, Reclaimer reclaimer)
