@@ -41,6 +41,14 @@ class TenantsTest : public DaemonTest {
     return RunOnce(Must(client.Compile(harness::kEndlessLoop)), {UploadInts(client, {0})});
   }
 
+  // Leaves a weight of about 40,000 queued, for as long as `stuck` holds its tensors.
+  static void QueueBehindLoop(const Client& client, std::vector<Tensor>& stuck) {
+    const Executable step = Must(client.Compile(harness::Increment()));
+    stuck.push_back(Loop(client));
+    for (int i = 0; i < 30; ++i) stuck.push_back(RunOnce(step, {stuck.back()}));
+    Must(client.ListDevices());
+  }
+
   static ServerUsage UsageSeenBy(const Client& client) { return Must(ListSessions(client)).at(0); }
 
   void ExpectAbandonedCompileToGiveWay(const std::string& quota) {
@@ -250,14 +258,8 @@ TEST_P(TenantsTest, AnAbandonedCompileGivesUpItsShareOfCompiles) {
 
 TEST_P(TenantsTest, TheQuotaOfQueuedBytesGivesWayToARerun) {
   StartWithQuotasForAda(R"("queued_bytes": "100000")");
-  std::vector<Tensor> stuck;  // About 40,000 for each session.
-  for (int session = 0; session < 2; ++session) {
-    const Client earlier = ConnectBreakably(As("ada"));
-    const Executable step = Must(earlier.Compile(harness::Increment()));
-    stuck.push_back(Loop(earlier));
-    for (int i = 0; i < 30; ++i) stuck.push_back(RunOnce(step, {stuck.back()}));
-    ASSERT_OK(earlier.ListDevices());
-  }
+  std::vector<Tensor> stuck;
+  for (int i = 0; i < 2; ++i) QueueBehindLoop(ConnectBreakably(As("ada")), stuck);
   const Client rerun = Connect(As("ada"));
   const auto upload = [&] { return Must(rerun.Upload(Pattern(Bytes(32'000)))).Wait(); };
   EXPECT_THAT(upload(), Overruns("queued_bytes", "of 100000"));
@@ -302,14 +304,8 @@ TEST_P(TenantsTest, OneSessionWaitsWithinTheQuotaOfQueuedBytesAndManyAreRefused)
   for (int i = 0; i < 1000; ++i) x = RunOnce(increment, {x});
   EXPECT_THAT(IntsOf(x), ElementsAre(1000));
 
-  std::vector<Tensor> stuck;  // About 40,000 for each session.
-  for (int session = 0; session < 2; ++session) {
-    const Client other = Connect(As("ada"));
-    const Executable step = Must(other.Compile(harness::Increment()));
-    stuck.push_back(Loop(other));
-    for (int i = 0; i < 30; ++i) stuck.push_back(RunOnce(step, {stuck.back()}));
-    ASSERT_OK(other.ListDevices());
-  }
+  std::vector<Tensor> stuck;
+  for (int i = 0; i < 2; ++i) QueueBehindLoop(Connect(As("ada")), stuck);
   const Literal heavy = Pattern(Bytes(32'000));
   EXPECT_THAT(Must(ada.Upload(heavy)).Wait(), Overruns("queued_bytes", "of 100000"));
   EXPECT_OK(Must(Connect(As("bob")).Upload(heavy)).Wait());
