@@ -53,7 +53,7 @@ void Cluster::AddDevices(Connection& connection) {
     const auto number = std::ranges::count(infos_, proto.backend(), &DeviceInfo::backend);
     devices_.push_back(
         {&connection, absl::StrCat(proto.backend(), ":", number), proto.name(),
-         std::make_shared<Pacer>(connection.shared_link(), proto.name(), calling_back_)});
+         std::make_shared<Pacer>(connection.shared_link(), proto.name(), callback_times_)});
     infos_.push_back(MakeDeviceInfo(proto, devices_.back()));
   }
 }

@@ -35,6 +35,7 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
   ~Cluster();
 
   const std::vector<std::unique_ptr<Connection>>& connections() const { return connections_; }
+  const std::shared_ptr<CallbackTimes>& callback_times() const { return callback_times_; }
   const std::vector<DeviceInfo>& devices() const { return infos_; }
   const std::string& default_device() const { return default_device_; }
 
@@ -54,7 +55,7 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
   std::vector<RemoteDevice> devices_;
   std::vector<DeviceInfo> infos_;
   std::string default_device_;
-  const Pacer::CallbackCount calling_back_ = std::make_shared<std::atomic<int64_t>>();
+  const std::shared_ptr<CallbackTimes> callback_times_ = std::make_shared<CallbackTimes>();
 };
 
 DeviceInfo MakeDeviceInfo(const v1::Device& proto, const RemoteDevice& device);

@@ -131,12 +131,10 @@ absl::StatusOr<RemoteExecution> StartRun(const RemoteProgram* program,
   TD_ASSIGN_OR_RETURN(run.done, connection.Start(request, std::nullopt, run.reply));
   results = ResultsOf(*program, request.execute());
   if (const Signature& signature = program->info.signature; !signature.channels.empty()) {
-    program->device.pacer->SuspendUntil(*run.done);
     TD_RETURN_IF_ERROR(ServeCallbacks(connection.shared_link(), request.id(), run.done, signature,
-                                      std::move(options)));
-  } else {
-    program->device.pacer->Count(program->time);
+                                      std::move(options), program->cluster->callback_times()));
   }
+  program->device.pacer->Count(program->time);
   return run;
 }
 

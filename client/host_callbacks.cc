@@ -19,8 +19,10 @@ namespace tensord::client {
 namespace {
 
 // Runs a user's function, and says in its error which one it was.
-absl::Status Guarded(const Channel& channel, const std::function<absl::Status()>& callback) {
+absl::Status Guarded(const Channel& channel, CallbackTimes::Timer& timer,
+                     const std::function<absl::Status()>& callback) {
   absl::Status status;
+  timer.BeginCall();
   try {
     status = callback();
   } catch (const std::exception& error) {
@@ -30,6 +32,7 @@ absl::Status Guarded(const Channel& channel, const std::function<absl::Status()>
     if (std::current_exception() == nullptr) throw;
     status = absl::UnknownError("it threw an exception");
   }
+  timer.EndCall();
   if (status.ok()) return status;
   return {status.code(),
           absl::StrFormat("the %s callback of channel %d failed: %s",
@@ -44,12 +47,13 @@ class CallbackRunner : public std::enable_shared_from_this<CallbackRunner> {
  public:
   CallbackRunner(std::shared_ptr<SessionLink> link, uint64_t execution,
                  std::shared_ptr<const Pending> done, std::vector<Channel> channels,
-                 ExecuteOptions options)
+                 ExecuteOptions options, std::shared_ptr<CallbackTimes> times)
       : link_(std::move(link)),
         execution_(execution),
         done_(std::move(done)),
         channels_(std::move(channels)),
-        options_(std::move(options)) {}
+        options_(std::move(options)),
+        times_(std::move(times)) {}
 
   absl::Status Begin() {
     v1::Request request = NewExchange();
@@ -76,6 +80,7 @@ class CallbackRunner : public std::enable_shared_from_this<CallbackRunner> {
 
   void Serve(v1::ExchangeReply news) {
     SetThreadQueue(queue_);
+    timer_.emplace(*times_, done_);
     while (!HasEnded(news)) {
       v1::Request next = NewExchange();
       absl::Status status = Handle(news, *next.mutable_exchange());
@@ -127,11 +132,12 @@ class CallbackRunner : public std::enable_shared_from_this<CallbackRunner> {
     CopyBytes(std::as_bytes(std::span(data)), rest.data());
     moved_ += data.size();
     if (data.size() < rest.size()) return {};
-    return Guarded(channel, [&] { return ToAbsl(options_.on_send(channel.id, TakeValue())); });
+    return Guarded(channel, *timer_,
+                   [&] { return ToAbsl(options_.on_send(channel.id, TakeValue())); });
   }
 
   absl::Status Supply(const Channel& channel, std::string& data) {
-    if (!value_) TD_RETURN_IF_ERROR(Guarded(channel, [&] { return Obtain(channel); }));
+    if (!value_) TD_RETURN_IF_ERROR(Guarded(channel, *timer_, [&] { return Obtain(channel); }));
     const std::span<const std::byte> rest = value_->bytes().subspan(moved_);
     data.assign(reinterpret_cast<const char*>(rest.data()),
                 std::min<size_t>(rest.size(), wire::kExchangeBytes));
@@ -161,6 +167,8 @@ class CallbackRunner : public std::enable_shared_from_this<CallbackRunner> {
   const std::vector<Channel> channels_;
   const ExecuteOptions options_;
   const uint32_t queue_ = ThreadQueue() + 1;
+  const std::shared_ptr<CallbackTimes> times_;
+  std::optional<CallbackTimes::Timer> timer_;  // From the first transfer on.
 
   // The value that is on its way in or out.
   std::optional<Literal> value_;
@@ -186,9 +194,9 @@ absl::Status CheckCallbacks(const Signature& signature, const ExecuteOptions& op
 
 absl::Status ServeCallbacks(std::shared_ptr<SessionLink> link, uint64_t execution,
                             std::shared_ptr<const Pending> done, const Signature& signature,
-                            ExecuteOptions options) {
+                            ExecuteOptions options, std::shared_ptr<CallbackTimes> times) {
   return std::make_shared<CallbackRunner>(std::move(link), execution, std::move(done),
-                                          signature.channels, std::move(options))
+                                          signature.channels, std::move(options), std::move(times))
       ->Begin();
 }
 

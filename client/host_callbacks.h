@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "client/callback_times.h"
 #include "client/session_link.h"
 #include "tensord/compile_options.h"
 #include "tensord/execution.h"
@@ -16,9 +17,9 @@ namespace tensord::client {
 absl::Status CheckCallbacks(const Signature& signature, const ExecuteOptions& options);
 
 // Serves the execution whose request has just been sent with this id, until `done`. It takes a
-// thread only from the program's first transfer on.
+// thread only from the program's first transfer on, and counts the callbacks' time in `times`.
 absl::Status ServeCallbacks(std::shared_ptr<SessionLink> link, uint64_t execution,
                             std::shared_ptr<const Pending> done, const Signature& signature,
-                            ExecuteOptions options);
+                            ExecuteOptions options, std::shared_ptr<CallbackTimes> times);
 
 }  // namespace tensord::client

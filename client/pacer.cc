@@ -18,6 +18,12 @@ constexpr nanoseconds kStretch = kRunAhead / 8;
 constexpr int kGuessMargin = 4;
 // Longer times make no difference, and their sums could overflow.
 constexpr nanoseconds kLongestExpected = std::chrono::hours(1);
+// The time in callbacks that doubles the bound. Printing and logging stay far below it.
+constexpr nanoseconds kTimePerDoubling = std::chrono::seconds(1);
+// From here on there is no bound, so no callback waits longer for a caller who is held back.
+constexpr int64_t kMostDoublings = 10;
+// A caller who feeds its callbacks late will do so again, and must not be held up at every step.
+constexpr nanoseconds kDoublingsLast = std::chrono::seconds(30);
 
 }  // namespace
 
@@ -49,10 +55,26 @@ absl::Status Pacer::WaitForRoom(const CallOptions& call) {
 
 std::shared_ptr<Pending> Pacer::NextToWaitFor() {
   const std::lock_guard lock(mutex_);
-  if (*calling_back_ > 0) return nullptr;
-  if (queued_time_ - longest_ <= kRunAhead + round_trip_.value_or(nanoseconds(0))) return nullptr;
+  if (doublings_ > 0 && Clock::now() >= doubled_until_) doublings_ = 0;
+  if (HasRoom()) return nullptr;
   if (asked_.empty()) CloseStretch();
-  return asked_.empty() ? nullptr : asked_.front().through;
+  if (asked_.empty()) return nullptr;
+  AdjustToCallbacks();
+  return HasRoom() ? nullptr : asked_.front().through;
+}
+
+bool Pacer::HasRoom() const {
+  if (doublings_ >= kMostDoublings) return true;
+  const nanoseconds bound = kRunAhead * (int64_t{1} << doublings_);
+  return queued_time_ - longest_ <= bound + round_trip_.value_or(nanoseconds(0));
+}
+
+void Pacer::AdjustToCallbacks() {
+  const int64_t due = callbacks_->Longest() / kTimePerDoubling;
+  if (due <= doublings_) return;
+  doublings_ = due;
+  doubled_until_ = Clock::now() + kDoublingsLast;
+  asked_.front().was_held_up = true;
 }
 
 void Pacer::Count(const std::shared_ptr<ProgramTime>& program) {
@@ -64,11 +86,6 @@ void Pacer::Count(const std::shared_ptr<ProgramTime>& program) {
   longest_ = std::max(longest_, program->each_);
   const bool is_first = !std::exchange(program->has_run_, true);
   if (is_first || open_time_ >= kStretch) CloseStretch();
-}
-
-void Pacer::SuspendUntil(Pending& done) {
-  ++*calling_back_;
-  done.OnDone([count = calling_back_](const absl::Status&) { --*count; });
 }
 
 void Pacer::CloseStretch() {
@@ -98,7 +115,9 @@ void Pacer::Finish(std::list<Stretch>::iterator stretch, const absl::StatusOr<v1
     absl::flat_hash_map<uint64_t, const v1::ProgressReply::ProgramTime*> by_handle;
     for (const auto& totals : progress.programs()) by_handle[totals.program()] = &totals;
     for (const auto& [program, count] : stretch->executions) {
-      if (const auto* totals = by_handle[program->handle_]) program->Learn(*totals);
+      const auto* totals = by_handle[program->handle_];
+      if (totals == nullptr) continue;
+      stretch->was_held_up ? program->Disregard(*totals) : program->Learn(*totals);
     }
   }
   const std::shared_ptr<Pending> through = std::move(stretch->through);

@@ -4,7 +4,6 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/status/statusor.h>
 
-#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <list>
@@ -14,6 +13,7 @@
 #include <string>
 #include <utility>
 
+#include "client/callback_times.h"
 #include "client/session_link.h"
 
 namespace tensord::client {
@@ -28,6 +28,8 @@ class ProgramTime {
 
   void Expect(std::chrono::nanoseconds each);
   void Learn(const v1::ProgressReply::ProgramTime& totals);
+  // The executions since the last totals will not count.
+  void Disregard(const v1::ProgressReply::ProgramTime& totals) { last_totals_ = totals; }
 
   const uint64_t handle_;
   std::chrono::nanoseconds each_{0};
@@ -40,26 +42,25 @@ class ProgramTime {
 // caller's loop tells the truth, and the device still never waits for the network.
 //
 // After each stretch of executions it sends a ProgressRequest. The reply says that the stretch is
-// through, and how long its programs really take. Thread-safe.
+// through, and how long its programs really take.
+//
+// A host callback may be waiting for something that the caller does only after queuing more. So the
+// bound doubles with each second that an execution spends in its callbacks, and is lifted in the
+// end.
+//
+// Thread-safe.
 class Pacer : public std::enable_shared_from_this<Pacer> {
  public:
-  // Counts a client's unfinished executions that have host callbacks. All its pacers share one,
-  // since a copy can make work on any device wait for such an execution.
-  using CallbackCount = std::shared_ptr<std::atomic<int64_t>>;
-
-  // `device` is its name on the daemon.
-  Pacer(std::shared_ptr<SessionLink> link, std::string device, CallbackCount calling_back)
-      : link_(std::move(link)),
-        device_(std::move(device)),
-        calling_back_(std::move(calling_back)) {}
+  // `device` is its name on the daemon. All of a client's pacers share `callbacks`, since a copy
+  // can make work on any device wait for a callback.
+  Pacer(std::shared_ptr<SessionLink> link, std::string device,
+        std::shared_ptr<CallbackTimes> callbacks)
+      : link_(std::move(link)), device_(std::move(device)), callbacks_(std::move(callbacks)) {}
 
   // Blocks while too much is queued. Giving up stops no work.
   absl::Status WaitForRoom(const CallOptions& call);
   // Call it after sending an execution.
   void Count(const std::shared_ptr<ProgramTime>& program);
-  // Call it instead for an execution with host callbacks. Nobody waits for room until it is done,
-  // because a callback may need something that the caller does only after queuing more.
-  void SuspendUntil(Pending& done);
 
  private:
   // How often each program is to run.
@@ -69,18 +70,22 @@ class Pacer : public std::enable_shared_from_this<Pacer> {
     Executions executions;
     Clock::time_point sent;
     std::shared_ptr<Pending> through;
+    // A callback may have waited for the caller, which says nothing about the program's time.
+    bool was_held_up = false;
   };
 
   // Null if there is room.
   std::shared_ptr<Pending> NextToWaitFor();
   void Finish(std::list<Stretch>::iterator stretch, const absl::StatusOr<v1::Reply*>& reply);
   // These run under the lock.
+  bool HasRoom() const;
+  void AdjustToCallbacks();
   void CloseStretch();
   void Recount();
 
   const std::shared_ptr<SessionLink> link_;
   const std::string device_;
-  const CallbackCount calling_back_;
+  const std::shared_ptr<CallbackTimes> callbacks_;
 
   std::mutex mutex_;
   std::list<Stretch> asked_;  // Oldest first.
@@ -91,6 +96,9 @@ class Pacer : public std::enable_shared_from_this<Pacer> {
   std::chrono::nanoseconds longest_{0};
   // The shortest seen, since a broken connection makes some look very long.
   std::optional<std::chrono::nanoseconds> round_trip_;
+  // How often the bound has been doubled for a callback, and until when that holds.
+  int64_t doublings_ = 0;
+  Clock::time_point doubled_until_;
 };
 
 }  // namespace tensord::client

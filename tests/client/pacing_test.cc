@@ -1,6 +1,7 @@
 // How far a client that reads nothing may run ahead of its device.
 #include <absl/strings/str_cat.h>
 
+#include <atomic>
 #include <future>
 #include <thread>
 
@@ -19,6 +20,25 @@ constexpr char kCallsBack[] = R"(ENTRY main {
   done = (s32[1], token[]) recv-done(recv), channel_id=1, is_host_transfer=true
   given = s32[1] get-tuple-element(done), index=0
   ROOT y = s32[1] add(x, given)
+})";
+
+// Takes an s32[1] of 0, and asks its callback until that gives something else.
+constexpr char kPolls[] = R"(ask {
+  x = s32[1] parameter(0)
+  token = token[] after-all()
+  recv = (s32[1], u32[], token[]) recv(token), channel_id=1, is_host_transfer=true
+  done = (s32[1], token[]) recv-done(recv), channel_id=1, is_host_transfer=true
+  ROOT given = s32[1] get-tuple-element(done), index=0
+}
+is_zero {
+  x = s32[1] parameter(0)
+  first = s32[] reshape(x)
+  zero = s32[] constant(0)
+  ROOT go = pred[] compare(first, zero), direction=EQ
+}
+ENTRY main {
+  x = s32[1] parameter(0)
+  ROOT y = s32[1] while(x), condition=is_zero, body=ask
 })";
 
 // Takes an s32[1]. For a 1 it computes `costly`, an f32[1000,1000], from `a`. A 0 costs nothing.
@@ -71,6 +91,9 @@ class PacingTest : public DaemonTest {
     return most;
   }
 
+  // Turns a deadlock into a failure.
+  static CallOptions Patiently() { return CallOptions::Timeout(std::chrono::seconds(60)); }
+
   // Nothing that is queued on the device after this ends.
   Tensor BlockTheQueue(const std::string& device = "") {
     return RunOnce(Must(client().Compile(harness::kEndlessLoop, {}, device)),
@@ -89,9 +112,51 @@ TEST_P(PacingTest, ALoopIsAboutASecondAheadOfItsWork) {
   EXPECT_OK(client().Synchronize(CallOptions::Timeout(milliseconds(5000))));
 }
 
-TEST_P(PacingTest, NothingWaitsForRoomUntilTheCallbacksAreThrough) {
+TEST_P(PacingTest, ProgramsWithCallbacksWaitForRoomToo) {
   const Executable program = Must(client().Compile(kCallsBack));
+  const ExecuteOptions zeros{
+      .on_recv = [](int64_t, const Shape& shape) { return Literal::Zeros(shape); }};
+  const Argument blocked[] = {BlockTheQueue()};
+  int count = 0;
+  Status sent;
+  for (; sent.ok() && count < 1000; ++count) {
+    sent = program.Start(blocked, zeros, CallOptions::Timeout(milliseconds(500))).status();
+  }
+  EXPECT_THAT(sent, StatusIs(StatusCode::kDeadlineExceeded));
+  EXPECT_THAT(count, AllOf(testing::Ge(2), testing::Le(16)));
+}
+
+TEST_P(PacingTest, ALoopStaysCloseToItsCallbacks) {
+  const Executable program = Must(client().Compile(kCallsBack));
+  const auto called = std::make_shared<std::atomic<int>>();
+  const ExecuteOptions slow{.on_recv = [called](int64_t, const Shape& shape) {
+    std::this_thread::sleep_for(milliseconds(100));
+    ++*called;
+    return Literal::Zeros(shape);
+  }};
+  const Argument x[] = {UploadInts(client(), {0})};
+  for (int i = 0; i < 30; ++i) ASSERT_OK(program.Start(x, slow));
+  EXPECT_THAT(30 - *called, AllOf(testing::Ge(1), testing::Le(15)));
+}
+
+TEST_P(PacingTest, AProgramMayPollForWhatTheCallerDoesAfterQueuingMore) {
+  const Executable polling = Must(client().Compile(kPolls));
   const Executable untimed = Must(client().Compile(Branching(kKernel)));
+  const auto answer = std::make_shared<std::atomic<int32_t>>(0);
+  const ExecuteOptions ask{.on_recv = [answer](int64_t, const Shape&) {
+    std::this_thread::sleep_for(milliseconds(20));
+    return Literal::FromValues({1}, std::vector{answer->load()});
+  }};
+  const Tensor zero = UploadInts(client(), {0});
+  const Argument x[] = {zero};
+  const Tensor polled = Must(polling.Start(x, ask)).results.at(0);
+  for (int i = 0; i < 14; ++i) ASSERT_OK(untimed.Execute({zero}, Patiently()));
+  *answer = 7;
+  EXPECT_THAT(IntsOf(polled), ElementsAre(7));
+}
+
+TEST_P(PacingTest, ACallbackMayWaitForWhatTheCallerDoesAfterQueuingMore) {
+  const Executable program = Must(client().Compile(kCallsBack));
   const Literal one = Must(UploadInts(client(), {1}).Download());
   std::promise<void> feed;
   const auto once_fed = [one, fed = feed.get_future().share()](int64_t, const Shape&) {
@@ -102,10 +167,8 @@ TEST_P(PacingTest, NothingWaitsForRoomUntilTheCallbacksAreThrough) {
   Tensor sum = zero;
   for (int i = 0; i < 30; ++i) {
     const Argument x[] = {sum};
-    sum = Must(program.Start(x, {.on_recv = once_fed}, CallOptions::Timeout(milliseconds(5000))))
-              .results.at(0);
+    sum = Must(program.Start(x, {.on_recv = once_fed}, Patiently())).results.at(0);
   }
-  EXPECT_EQ(CountUntilFull(untimed, zero, 30), 30);
   feed.set_value();
   EXPECT_THAT(IntsOf(sum), ElementsAre(30));
   ASSERT_OK(client().Synchronize());

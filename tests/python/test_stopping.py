@@ -238,9 +238,12 @@ def test_an_uncaught_interrupt_ends_the_script() -> None:
     assert GOES_ON in errors
 
 
-def test_a_loop_stays_close_to_its_device() -> None:
-    output, _ = run("""
-        step, w = jax.jit(count), (identity, jnp.int32(0))
+@pytest.mark.parametrize(
+    "body", ["count", "lambda w, a: (jax.debug.callback(lambda n: None, w[1]), count(w, a))[1]"]
+)
+def test_a_loop_stays_close_to_its_device(body: str) -> None:
+    output, _ = run(f"""
+        step, w = jax.jit({body}), (identity, jnp.int32(0))
         end = time.monotonic() + 3
         while time.monotonic() < end:
             w = step(w, identity)
@@ -248,6 +251,21 @@ def test_a_loop_stays_close_to_its_device() -> None:
         print(time.monotonic() - end)
     """)
     assert float(output) < 5  # It is about 1. With no bound it would be minutes.
+
+
+def test_a_callback_may_wait_for_what_the_script_does_after_queuing_more() -> None:
+    output, _ = run("""
+        import queue
+        from jax.experimental import io_callback
+        fed, x = queue.Queue(), jnp.float32(0)
+        step = jax.jit(lambda x: x + io_callback(lambda: fed.get(), x))
+        for _ in range(30):
+            x = step(x)
+        for _ in range(30):
+            fed.put(np.float32(1))
+        print(x)
+    """)
+    assert output == "30.0\n"
 
 
 class Notebook:
