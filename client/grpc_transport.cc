@@ -10,6 +10,8 @@
 #include <optional>
 #include <utility>
 
+#include "client/forked_sockets.h"
+#include "client/grpc_socket_hook.h"
 #include "client/process.h"
 #include "proto/grpc_bytes.h"
 #include "proto/protocol.h"
@@ -178,6 +180,7 @@ class GrpcTransport final : public wire::Transport {
     arguments.SetInt(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, wire::kMaxSocketReadBytes);
     arguments.SetInt(GRPC_ARG_HTTP2_WRITE_BUFFER_SIZE, wire::kGatheredWriteBytes);
     arguments.SetMaxReceiveMessageSize(-1);
+    SetSocketHook(arguments, KeepFromForkedChildren);
     if (!options.server_name.empty()) arguments.SetSslTargetNameOverride(options.server_name);
     const auto credentials =
         address.tls ? grpc::SslCredentials({options.authority, options.key, options.certificate})

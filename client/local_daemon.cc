@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "client/forked_sockets.h"
 #include "client/pending.h"
 #include "core/status_macros.h"
 #include "proto/posix.h"
@@ -59,6 +60,7 @@ absl::StatusOr<std::unique_ptr<LocalDaemon>> LocalDaemon::Start(const CallOption
 
 absl::Status LocalDaemon::Spawn() {
   TD_ASSIGN_OR_RETURN(auto ends, wire::SocketPair());
+  KeepFromForkedChildren(ends.first.get());  // The daemon exits when this end closes.
   std::vector<std::string> words = {FindDaemon(),         "--private",   "--listen",
                                     address().ToString(), "--log-level", "warning"};
   std::vector<char*> arguments;
@@ -102,7 +104,7 @@ absl::Status LocalDaemon::AwaitListening(const CallOptions& call) const {
 
 LocalDaemon::~LocalDaemon() {
   if (pid_ > 0) {
-    // Unlike closing, this reaches the daemon even if a forked child also holds the socket.
+    // Unlike closing, this reaches the daemon even if another process also holds the socket.
     shutdown(stdio_.get(), SHUT_WR);
     const Clock::time_point limit = Clock::now() + kStopTime;
     while (waitpid(pid_, nullptr, WNOHANG) == 0) {

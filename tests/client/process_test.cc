@@ -233,6 +233,47 @@ TEST(Guests, AForkedChildGetsAnErrorAndTheParentGoesOn) {
   }
 }
 
+TEST(Guests, AKilledOneIsMissedAlthoughItsForkedChildLivesOn) {
+  const ScratchFolder folder;
+  const auto daemon = Must(DaemonProcess::Start(
+      {"--backends", "cpu"}, {"127.0.0.1:0", "unix:" + folder.PathOf("socket")}));
+  const Client watcher = ConnectTo(daemon->address());
+  const auto connected = [&] {
+    return std::ranges::count(Must(ListSessions(watcher)).at(0).sessions, true,
+                              &SessionUsage::connected);
+  };
+  for (const size_t address : {0, 1}) {
+    ChildProcess guest(Guest(daemon->address(address), "parent"));
+    ASSERT_EQ(guest.ReadLine(), "ready");
+    ASSERT_EQ(guest.ReadLine(), "forked");
+    EXPECT_EQ(connected(), 2);
+    kill(guest.pid(), SIGKILL);
+    // Unanswered pings would give it away too, but after 20 s at the least.
+    EXPECT_TRUE(Eventually([&] { return connected() == 1; }, std::chrono::seconds(15)));
+  }
+}
+
+TEST(Guests, AForkedChildDoesNotKeepALocalDaemonAlive) {
+  const ScratchFolder folder;
+  const ScopedVariable temporary("TMPDIR", folder.path());
+  ChildProcess guest(Guest("local", "parent"));
+  ASSERT_EQ(guest.ReadLine(), "ready");
+  ASSERT_EQ(guest.ReadLine(), "forked");
+  EXPECT_EQ(folder.List().size(), 1);
+  kill(guest.pid(), SIGKILL);
+  EXPECT_TRUE(Eventually([&] { return folder.List().empty(); }));
+}
+
+TEST(Guests, AForkedChildKeepsTheProgramsOwnSockets) {
+  const auto daemon = StartDaemon();
+  for (const std::string& address : {daemon->address(), std::string("local")}) {
+    ChildProcess guest(Guest(address, "reuse"));
+    ASSERT_EQ(guest.ReadLine(), "ready");
+    EXPECT_EQ(guest.ReadLine(), "lost 0");
+    EXPECT_EQ(guest.Finish(), 0);
+  }
+}
+
 std::vector<std::string> NamesOf(const std::vector<DeviceInfo>& devices) {
   std::vector<std::string> names;
   for (const DeviceInfo& device : devices) names.push_back(device.name);
