@@ -26,6 +26,7 @@ using google::protobuf::io::CodedInputStream;
 using google::protobuf::io::CodedOutputStream;
 
 constexpr int kDataField = 15;
+constexpr int kLongFieldBytes = 64 << 10;
 constexpr size_t kLineBytes = 64;
 constexpr size_t kLargerThanCachesBytes = size_t{16} << 20;
 // A tuple nests two messages for each of its levels, which passes protobuf's default of 100.
@@ -165,6 +166,36 @@ int64_t StringBytes(CodedInputStream& input, const Descriptor& type) {
   return total;
 }
 
+void AppendCopy(const Pieces& pieces, int64_t begin, int64_t end, std::string& out) {
+  Pieces range;
+  AppendSubrange(pieces, begin, end, range);
+  for (const Bytes piece : range)
+    out.append(reinterpret_cast<const char*>(piece.data()), piece.size());
+}
+
+// A serialised message without the long fields that lie `depth` messages further in.
+std::string Abridged(const Pieces& pieces, int depth) {
+  std::string out;
+  int64_t copied_to = 0;
+  PieceReader reader(pieces);
+  CodedInputStream input(&reader);
+  for (FieldStart field;;) {
+    const int64_t begin = input.CurrentPosition();
+    if (!ReadFieldStart(input, field) || !input.Skip(field.length)) break;
+    if (field.length <= kLongFieldBytes) continue;
+    AppendCopy(pieces, copied_to, begin, out);
+    copied_to = input.CurrentPosition();
+    if (depth == 0) continue;
+    Pieces contents;
+    AppendSubrange(pieces, copied_to - field.length, copied_to, contents);
+    const std::string inner = Abridged(contents, depth - 1);
+    AppendFieldStart(field.number, inner.size(), out);
+    out += inner;
+  }
+  AppendCopy(pieces, copied_to, TotalSize(pieces), out);
+  return out;
+}
+
 }  // namespace
 
 int64_t TotalSize(const Pieces& pieces) {
@@ -244,6 +275,22 @@ absl::StatusOr<Pieces> ParseAroundData(const Incoming& incoming, Message& messag
   AppendSubrange(incoming.pieces, rest_begin, TotalSize(incoming.pieces), rest);
   TD_RETURN_IF_ERROR(ParsePieces(rest, message));
   return data;
+}
+
+absl::StatusOr<std::vector<int>> ParseAbridged(const Incoming& incoming, int number,
+                                               Message& batch) {
+  const std::string abridged = Abridged(incoming.pieces, /*depth=*/2);
+  TD_RETURN_IF_ERROR(ParsePieces({AsBytes(abridged)}, batch));
+  std::vector<int> long_elements;
+  int position = 0;
+  PieceReader reader(incoming.pieces);
+  CodedInputStream input(&reader);
+  for (FieldStart field; ReadFieldStart(input, field) && input.Skip(field.length);) {
+    if (field.number != number || !field.delimited) continue;
+    if (field.length > kLongFieldBytes) long_elements.push_back(position);
+    ++position;
+  }
+  return long_elements;
 }
 
 int64_t StructureBytes(const Incoming& incoming, const Message& message) {

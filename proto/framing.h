@@ -43,6 +43,12 @@ absl::Status Parse(const Incoming& incoming, google::protobuf::Message& message)
 absl::StatusOr<Pieces> ParseAroundData(const Incoming& incoming,
                                        google::protobuf::Message& message);
 
+// For a batch that there is no memory to parse. Its repeated field `number` holds messages, each of
+// which holds one more. Parses it without the long fields of those innermost messages, and gives
+// the positions of the elements that are long.
+absl::StatusOr<std::vector<int>> ParseAbridged(const Incoming& incoming, int number,
+                                               google::protobuf::Message& batch);
+
 // The bytes of a serialised `message` that are not the contents of string or bytes fields. Only
 // these can take much more memory once parsed.
 int64_t StructureBytes(const Incoming& incoming, const google::protobuf::Message& message);

@@ -4,12 +4,21 @@
 
 #include "core/status_macros.h"
 #include "proto/protocol.h"
+#include "server/out_of_memory.h"
 
 namespace tensord::server {
 namespace {
 
 // For shorter pieces, gathering them costs less than a device transfer each.
 constexpr int64_t kWorthATransferBytes = int64_t{64} << 10;
+
+// Memory for bytes on their way to or from a device.
+absl::StatusOr<std::shared_ptr<std::byte[]>> NewStaging(int64_t size) {
+  using Staging = absl::StatusOr<std::shared_ptr<std::byte[]>>;
+  return UnlessOutOfMemory([&]() -> Staging {
+    return std::shared_ptr<std::byte[]>(std::make_unique_for_overwrite<std::byte[]>(size));
+  });
+}
 
 }  // namespace
 
@@ -21,7 +30,7 @@ absl::Status WritePieces(const wire::Pieces& pieces, backends::Device& device, M
   }
   const int64_t size = wire::TotalSize(pieces);
   if (pieces.size() > 1 && size / std::ssize(pieces) < kWorthATransferBytes) {
-    const auto gathered = std::make_unique_for_overwrite<std::byte[]>(size);
+    TD_ASSIGN_OR_RETURN(const auto gathered, NewStaging(size));
     wire::CopyPieces(pieces, std::span(gathered.get(), size), 0);
     return device.Write(wire::Bytes(gathered.get(), size), memory, offset);
   }
@@ -44,7 +53,7 @@ absl::StatusOr<HostBytes> ReadRange(const StoredTensor& source, int64_t offset, 
   if (const std::byte* data = source.memory->host_data()) {
     return HostBytes{wire::Bytes(data + offset, size), source.memory};
   }
-  std::shared_ptr<std::byte[]> staging = std::make_unique_for_overwrite<std::byte[]>(size);
+  TD_ASSIGN_OR_RETURN(std::shared_ptr<std::byte[]> staging, NewStaging(size));
   const std::span out(staging.get(), size);
   TD_RETURN_IF_ERROR(source.device->Read(*source.memory, offset, out));
   return HostBytes{out, std::move(staging)};

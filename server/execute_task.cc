@@ -8,6 +8,7 @@
 #include "core/status_macros.h"
 #include "proto/protocol.h"
 #include "server/exchange.h"
+#include "server/out_of_memory.h"
 
 namespace tensord::server {
 namespace {
@@ -27,25 +28,28 @@ class ExecuteTask final : public Task {
 
   Progress Run(Lane& lane, Clock::time_point end_of_turn) override {
     if (execution_ == nullptr) {
-      const absl::StatusOr<bool> ready = GatherInputs(lane);
+      const absl::StatusOr<bool> ready = UnlessOutOfMemory([&] { return GatherInputs(lane); });
       if (!ready.ok()) return Finish(ready.status());
       if (!*ready) return Progress::kBlocked;
       began_ = Clock::now() - lane.TakeWaitForTurn();
-      if (const absl::Status started = Start(); !started.ok()) {
+      const absl::Status started = UnlessOutOfMemory([&] { return Start(); });
+      if (!started.ok()) {
+        if (started == kOutOfHostMemory) return Finish(started);
         const std::optional<Progress> retry =
             reclaimer_.RetryInLane(lane, started, *program_->device, MemoryNeeded(), attempts_);
         return retry ? *retry : Finish(Explained(started));
       }
       lane.CountExecution(program_->plan);
     }
-    const absl::StatusOr<Progress> progress = Advance(end_of_turn);
+    const absl::StatusOr<Progress> progress =
+        UnlessOutOfMemory([&] { return Advance(end_of_turn); });
     if (!progress.ok()) return Finish(progress.status());
     if (*progress != Progress::kDone) return *progress;
     lane.TakeWaitForTurn();  // It lies within this execution's time, so not within the next one's.
     RunTimes& times = *program_->run_times;
     ++times.executions;
     times.time += std::max(Clock::now() - began_, times.least_each);
-    return Finish(TakeProfile());
+    return Finish(UnlessOutOfMemory([&] { return TakeProfile(); }));
   }
 
   void Abort(const absl::Status& reason) override { Finish(reason); }

@@ -8,9 +8,13 @@
 
 #include "core/status_macros.h"
 #include "proto/protocol.h"
+#include "server/out_of_memory.h"
 
 namespace tensord::server {
 namespace {
+
+// A smaller table grows whenever released entries have used up its free slots.
+constexpr size_t kFewestHandleSlots = 31;
 
 uint64_t RandomFirstHandle() {
   std::random_device random;
@@ -34,7 +38,7 @@ HandleTable::HandleTable(int64_t max_handles, Quota& tenant_handles)
 
 absl::Status HandleTable::Claim(std::span<const uint64_t> handles) {
   if (handles.empty()) return {};
-  if (absl::Status room = CheckRoom(handles.size()); !room.ok()) {
+  if (absl::Status room = Reserve(handles.size()); !room.ok()) {
     first_refused_ = std::min(first_refused_, std::ranges::min(handles));
     last_refused_ = std::max(last_refused_, std::ranges::max(handles));
     return refusal_ = std::move(room);
@@ -52,6 +56,20 @@ absl::Status HandleTable::Claim(std::span<const uint64_t> handles) {
         absl::StrFormat("a new handle must lie in [1, 2^62), got %d", handle));
   }
   return {};
+}
+
+// Abseil's table is faster than the standard one, but is left corrupt if it fails to grow. So it is
+// replaced by a larger one before it is full enough to grow by itself, which is at 25/32.
+absl::Status HandleTable::Reserve(size_t count) {
+  TD_RETURN_IF_ERROR(CheckRoom(count));
+  const size_t wanted = entries_.size() + count;
+  if (wanted <= entries_.capacity() / 4 * 3) return {};
+  return UnlessOutOfMemory([&] {
+    decltype(entries_) larger(/*bucket_count=*/std::max(wanted + wanted / 2, kFewestHandleSlots));
+    for (auto& [handle, entry] : entries_) larger.try_emplace(handle, std::move(entry));
+    entries_.swap(larger);
+    return absl::OkStatus();
+  });
 }
 
 absl::Status HandleTable::CheckRoom(size_t count) const {

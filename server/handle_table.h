@@ -41,10 +41,12 @@ class HandleTable {
   // is no room for them, using one gives that error, although none is kept.
   absl::Status Claim(std::span<const uint64_t> handles);
   void Bind(uint64_t handle, Entry entry) { entries_[handle] = std::move(entry); }
-  absl::Status CheckRoom(size_t count) const;
-  // Like CheckRoom, but also counts all that is set aside already.
+  // Checks the limits, and takes the memory for `count` more entries.
+  absl::Status Reserve(size_t count);
+  // Checks the limits, counting also all that is set aside already.
   absl::StatusOr<Room> SetAside(size_t count);
   // Picks a handle that no other session, and no other run of the daemon, is likely to have used.
+  // Call Reserve first.
   uint64_t Add(Entry entry);
 
   absl::StatusOr<std::shared_ptr<Buffer>> FindTensor(uint64_t handle) const;
@@ -58,6 +60,7 @@ class HandleTable {
   void Clear();
 
  private:
+  absl::Status CheckRoom(size_t count) const;
   template <typename T>
   absl::StatusOr<std::shared_ptr<T>> Find(uint64_t handle, const char* kind) const;
 

@@ -1,5 +1,6 @@
 #include "server/holdings.h"
 
+#include <unordered_set>
 #include <utility>
 
 #include "core/status_macros.h"
@@ -79,7 +80,7 @@ void SharedHoldings::Add(const std::shared_ptr<const void>& object, const Amount
                          const std::shared_ptr<const SessionHoldings>& holder, bool counted) {
   const std::lock_guard lock(mutex_);
   if (entries_.size() >= sweep_at_) {
-    absl::erase_if(entries_, [](const auto& entry) { return entry.second.object.expired(); });
+    std::erase_if(entries_, [](const auto& entry) { return entry.second.object.expired(); });
     sweep_at_ = 2 * entries_.size() + 16;
   }
   Entry& entry = entries_[object.get()];
@@ -92,7 +93,7 @@ void SharedHoldings::Add(const std::shared_ptr<const void>& object, const Amount
 }
 
 Holdings SharedHoldings::Apportion(std::map<uint64_t, Amounts> sessions,
-                                   const absl::flat_hash_set<const void*>& named) const {
+                                   const std::unordered_set<const void*>& named) const {
   Holdings holdings;
   const std::lock_guard lock(mutex_);
   for (const auto& [address, entry] : entries_) {

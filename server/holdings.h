@@ -1,8 +1,6 @@
 // What a tenant's sessions hold, so that the daemon can tell what ending some of them would free.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-#include <absl/container/flat_hash_set.h>
 #include <absl/status/statusor.h>
 
 #include <algorithm>
@@ -12,6 +10,8 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "backends/device.h"
@@ -96,7 +96,7 @@ class SharedHoldings {
   // Given each session's own Count, moves what is shared to the sets of sessions that share it.
   // The `named` objects outlive all sessions.
   Holdings Apportion(std::map<uint64_t, Amounts> sessions,
-                     const absl::flat_hash_set<const void*>& named) const;
+                     const std::unordered_set<const void*>& named) const;
 
  private:
   struct Entry {
@@ -107,7 +107,7 @@ class SharedHoldings {
   };
 
   mutable std::mutex mutex_;
-  absl::flat_hash_map<const void*, Entry> entries_;
+  std::unordered_map<const void*, Entry> entries_;
   size_t sweep_at_ = 0;
 };
 

@@ -1,7 +1,7 @@
 #include "server/job_threads.h"
 
 #include <algorithm>
-#include <system_error>
+#include <exception>
 #include <utility>
 
 namespace tensord::server {
@@ -26,7 +26,7 @@ void JobThreads::Submit(const std::string& tenant, std::function<void()> job) {
   try {
     threads_.emplace_back([this, &queue] { Work(queue); });
     ++queue.threads;
-  } catch (const std::system_error&) {
+  } catch (const std::exception&) {  // No thread, or no memory for one.
     if (!std::exchange(queue.is_unserved, true)) unserved_.push_back(&queue);
     reserve_needed_.notify_one();
   }

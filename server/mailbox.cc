@@ -9,6 +9,7 @@
 
 #include "proto/convert.h"
 #include "proto/framing.h"
+#include "server/out_of_memory.h"
 
 namespace tensord::server {
 namespace {
@@ -28,8 +29,21 @@ void AppendReply(const Answer& answer, std::string& batch) {
   const absl::Status status = answer.finish(reply);
   if (!status.ok()) *reply.mutable_error() = wire::ToProto(status);
   reply.set_id(answer.id);
-  answer.stopwatch.Stop();
   wire::AppendElement(v1::SessionReply::kRepliesFieldNumber, reply, batch);
+  answer.stopwatch.Stop();
+}
+
+// If there is no memory for the reply, a later batch gets that error in its place.
+void AppendReplyOrFail(Answer answer, std::string& batch) {
+  const size_t size_before = batch.size();
+  try {
+    AppendReply(answer, batch);
+  } catch (const std::bad_alloc&) {
+    batch.resize(size_before);
+    answer.finish = [](v1::Reply&) { return kOutOfHostMemory; };
+    const std::shared_ptr<ReplySink> sink = answer.sink;
+    sink->Deliver(std::move(answer));
+  }
 }
 
 }  // namespace
@@ -231,7 +245,7 @@ void Mailbox::NumberAnswers(std::unique_lock<std::mutex>& lock) {
     Answer answer = std::move(answers_.front());
     answers_.pop_front();
     lock.unlock();
-    AppendReply(std::exchange(answer, {}), *batch);
+    AppendReplyOrFail(std::exchange(answer, {}), *batch);
     lock.lock();
   }
   CountKept(std::ssize(*batch));

@@ -51,9 +51,9 @@ absl::Status NameStore::Publish(const std::string& name, StoredTensors tensors) 
         "the names and keys of published tensors would take %d bytes, more than the limit of %d",
         text_bytes, kMaxTextBytes));
   }
+  names_.insert_or_assign(name, std::make_shared<const StoredTensors>(std::move(tensors)));
   tensor_count_ = count;
   text_bytes_ = text_bytes;
-  names_[name] = std::make_shared<const StoredTensors>(std::move(tensors));
   return {};
 }
 

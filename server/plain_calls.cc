@@ -10,6 +10,7 @@
 #include "core/status_macros.h"
 #include "proto/convert.h"
 #include "server/calls.h"
+#include "server/out_of_memory.h"
 
 namespace tensord::server {
 
@@ -82,9 +83,11 @@ PlainRequest::PlainRequest(Session& session, v1::Request request)
 }
 
 PlainRequest::~PlainRequest() {
-  v1::Request cancel;
-  cancel.mutable_cancel()->set_request(id_);
-  session_.Handle(cancel, latch_).IgnoreError();
+  UnlessOutOfMemory([&] {
+    v1::Request cancel;
+    cancel.mutable_cancel()->set_request(id_);
+    return session_.Handle(cancel, latch_);
+  }).IgnoreError();
 }
 
 bool PlainRequest::answered() const { return latch_->has_answer(); }

@@ -151,7 +151,7 @@ std::shared_ptr<const LoadedProgram> ProgramLoader::FindLoaded(const Key& key) {
 void ProgramLoader::Remember(const Key& key, const std::shared_ptr<const LoadedProgram>& program) {
   const std::lock_guard lock(mutex_);
   if (loaded_.size() >= sweep_loaded_at_) {
-    absl::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
+    std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
     sweep_loaded_at_ = 2 * loaded_.size() + 16;
   }
   loaded_[key] = program;

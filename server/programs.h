@@ -1,11 +1,11 @@
 // Compiles programs and loads them on devices.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/status/statusor.h>
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -85,7 +85,7 @@ class ProgramLoader {
   const std::unique_ptr<CompileService> compiler_;
   const ServiceOptions& options_;
   std::mutex mutex_;
-  absl::flat_hash_map<Key, std::weak_ptr<const LoadedProgram>> loaded_;
+  std::map<Key, std::weak_ptr<const LoadedProgram>> loaded_;
   size_t sweep_loaded_at_ = 0;
 };
 

@@ -15,6 +15,7 @@
 #include "core/status_macros.h"
 #include "server/calls.h"
 #include "server/log.h"
+#include "server/out_of_memory.h"
 #include "server/usage_metrics.h"
 
 namespace tensord::server {
@@ -59,7 +60,7 @@ class DaemonService final : public Service {
 
   absl::Status Serve(const std::string& method, wire::ServerStream& stream) override {
     const Stopwatch stopwatch = machine_->metrics.BeginRpc(method);
-    absl::Status status = Route(method, stream);
+    absl::Status status = UnlessOutOfMemory([&] { return Route(method, stream); });
     stopwatch.Stop();
     machine_->metrics.CountRpc(method, status.code());
     return status;

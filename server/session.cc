@@ -10,19 +10,20 @@
 
 #include "core/status_macros.h"
 #include "proto/convert.h"
+#include "server/out_of_memory.h"
 
 namespace tensord::server {
 namespace {
 
-using ChosenHandles = absl::InlinedVector<uint64_t, 4>;
-
-// The new handles that the client has picked for the request's results.
-ChosenHandles HandlesChosenIn(const v1::Request& request) {
+// The new handles that the client has picked for the request's results. They lie in the request, or
+// in `single`, since a copy of a long list might not fit in memory.
+std::span<const uint64_t> HandlesChosenIn(const v1::Request& request, uint64_t& single) {
   if (request.has_execute()) {
-    return {request.execute().results().begin(), request.execute().results().end()};
+    const auto& results = request.execute().results();
+    return {results.data(), static_cast<size_t>(results.size())};
   }
-  const uint64_t handle = request.has_copy() ? request.copy().result() : request.upload().tensor();
-  return handle == 0 ? ChosenHandles() : ChosenHandles{handle};
+  single = request.has_copy() ? request.copy().result() : request.upload().tensor();
+  return {&single, single == 0 ? 0U : 1U};
 }
 
 // Other requests wait for work, or free what it holds, and so no quota refuses them.
@@ -102,9 +103,11 @@ bool Session::PassesQuickChecks(const v1::Request& request, int64_t new_handles)
   return request.compile().has_target() || exists(request.compile().device());
 }
 
-absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySink>& sink) {
-  const ChosenHandles chosen = HandlesChosenIn(request);
-  if (AddsWork(request)) MakeRoomFor(request, std::ssize(chosen));
+absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySink>& sink,
+                             const absl::Status& refusal) {
+  uint64_t single_handle = 0;
+  const std::span<const uint64_t> chosen = HandlesChosenIn(request, single_handle);
+  if (AddsWork(request) && refusal.ok()) MakeRoomFor(request, std::ssize(chosen));
   const std::lock_guard lock(mutex_);
   TD_RETURN_IF_ERROR(end_reason_);
   const uint64_t id = request.id();
@@ -120,11 +123,12 @@ absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySi
   const auto call =
       std::make_shared<Call>(id, sink, machine_.metrics.BeginRequest(request.kind_case(), id != 0));
   if (status.ok()) {
+    status = refusal;
     if (AddsWork(request)) {
-      status = allotment_.queued_bytes.CheckRoom(0);
+      status.Update(allotment_.queued_bytes.CheckRoom(0));
       status.Update(allotment_.request_bytes.CheckRoom(0));
     }
-    if (status.ok()) status = Dispatch(request, call);
+    if (status.ok()) status = DispatchUnlessOutOfMemory(request, call);
     for (size_t i = 0; !status.ok() && i < chosen.size(); ++i) handles_.Bind(chosen[i], status);
   }
   if (!status.ok()) call->Fail(status);
@@ -134,6 +138,16 @@ absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySi
     transfers_->Announce(id);
   }
   return {};
+}
+
+absl::Status Session::DispatchUnlessOutOfMemory(v1::Request& request, const CallPtr& call) {
+  try {
+    return Dispatch(request, call);
+  } catch (const std::bad_alloc&) {
+    call->exchange = nullptr;
+    CancelCall(call, kOutOfHostMemory);  // Its handler may have begun something.
+    return kOutOfHostMemory;
+  }
 }
 
 absl::Status Session::Dispatch(v1::Request& request, const CallPtr& call) {
@@ -188,7 +202,7 @@ absl::Status Session::Dispatch(v1::Request& request, const CallPtr& call) {
 
 void Session::Track(const CallPtr& call) {
   if (calls_.size() >= sweep_calls_at_) {
-    absl::erase_if(calls_, [](const auto& entry) { return entry.second.expired(); });
+    std::erase_if(calls_, [](const auto& entry) { return entry.second.expired(); });
     sweep_calls_at_ = 2 * calls_.size() + 16;
   }
   calls_[call->wants_reply() ? call->id() : NewRequestId()] = call;
@@ -238,14 +252,14 @@ absl::StatusOr<Quota::Ticket> Session::TakeTicket(Quota& quota, int64_t amount) 
 }
 
 Lane& Session::LaneOf(backends::Device& device) {
-  std::shared_ptr<Lane>& lane = lanes_[{&device, queue_}];
-  if (lane != nullptr) return *lane;
+  const std::pair place(&device, queue_);
+  if (const auto found = lanes_.find(place); found != lanes_.end()) return *found->second;
   Executor& executor = machine_.devices.ExecutorOf(device);
   std::shared_ptr<Share>& share = shares_[&executor];
   if (share == nullptr) share = executor.NewSessionShare(allotment_.tenant);
-  lane = std::make_shared<Lane>(executor, allotment_.On(device), share);
+  auto lane = std::make_shared<Lane>(executor, allotment_.On(device), share);
   if (paused_) lane->SetPaused(true);
-  return *lane;
+  return *(lanes_[place] = std::move(lane));
 }
 
 void Session::Observe(const BufferPtr& buffer, Buffer::Callback callback) {
@@ -261,15 +275,19 @@ void Session::RunInBackground(JobThreads& pool, const CallPtr& call,
                               std::function<void(std::stop_token)> job) {
   const std::stop_source source;
   call->stop = [source](const absl::Status&) { source.request_stop(); };
-  pool.Submit(allotment_.tenant, [stop = source.get_token(), job = std::move(job)] {
-    if (!stop.stop_requested()) job(stop);
+  pool.Submit(allotment_.tenant, [call, stop = source.get_token(), job = std::move(job)] {
+    try {
+      if (!stop.stop_requested()) job(stop);
+    } catch (const std::bad_alloc&) {
+      call->Fail(kOutOfHostMemory);
+    }
   });
 }
 
 absl::StatusOr<uint64_t> Session::Adopt(HandleTable::Entry entry) {
   const std::lock_guard lock(mutex_);
   TD_RETURN_IF_ERROR(end_reason_);
-  TD_RETURN_IF_ERROR(handles_.CheckRoom(1));
+  TD_RETURN_IF_ERROR(handles_.Reserve(1));
   return handles_.Add(std::move(entry));
 }
 

@@ -1,16 +1,17 @@
 // One client's tensors, programs and queued work, and the handlers of its requests.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/status/statusor.h>
 
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <stop_token>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "proto/protocol.h"
@@ -39,8 +40,10 @@ class Session : public std::enable_shared_from_this<Session> {
   Session(Machine& machine, Allotment& allotment, Oversight& oversight, Reclaimer reclaimer);
 
   // Does not wait for the work, and may take the request's strings. An error means that the session
-  // cannot go on: the request's own errors go to its reply and its results.
-  absl::Status Handle(v1::Request& request, const std::shared_ptr<ReplySink>& sink);
+  // cannot go on: the request's own errors go to its reply and its results. With a `refusal`, the
+  // request fails with that.
+  absl::Status Handle(v1::Request& request, const std::shared_ptr<ReplySink>& sink,
+                      const absl::Status& refusal = {});
   // Starts the work that was queued, maybe on this thread. Call it after handling some requests.
   void Kick();
   // While it is paused its steps get no time on any device, and keep all they hold.
@@ -69,6 +72,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // False if the request would be refused however much room were made. They change nothing.
   bool PassesQuickChecks(const v1::Request& request, int64_t new_handles) const;
   bool CanExecute(const v1::ExecuteRequest& request) const;
+  absl::Status DispatchUnlessOutOfMemory(v1::Request& request, const CallPtr& call);
   absl::Status Dispatch(v1::Request& request, const CallPtr& call);
   void Track(const CallPtr& call);
   absl::StatusOr<Quota::Ticket> TakeTicket(Quota& quota, int64_t amount = 1);
@@ -147,17 +151,17 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status end_reason_;
   HandleTable handles_;
   // By device and Request.queue.
-  absl::flat_hash_map<std::pair<backends::Device*, uint32_t>, std::shared_ptr<Lane>> lanes_;
-  absl::flat_hash_map<uint32_t, std::shared_ptr<OpenFillings>> fillings_;
-  absl::flat_hash_map<const Executor*, std::shared_ptr<Share>> shares_;
+  std::map<std::pair<backends::Device*, uint32_t>, std::shared_ptr<Lane>> lanes_;
+  std::map<uint32_t, std::shared_ptr<OpenFillings>> fillings_;
+  std::map<const Executor*, std::shared_ptr<Share>> shares_;
   bool paused_ = false;
   uint32_t queue_ = 0;
   uint64_t last_stream_request_ = 0;
   // Calls that can be cancelled. Those that have ended are swept out now and then.
-  absl::flat_hash_map<uint64_t, std::weak_ptr<Call>> calls_;
+  std::unordered_map<uint64_t, std::weak_ptr<Call>> calls_;
   size_t sweep_calls_at_ = 0;
   // By device and text.
-  absl::flat_hash_map<std::string, std::shared_ptr<ProgramPromise>> relayout_programs_;
+  std::map<std::string, std::shared_ptr<ProgramPromise>> relayout_programs_;
 };
 
 // All but the handle.

@@ -3,11 +3,13 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <vector>
 
 #include "core/status_macros.h"
 #include "proto/convert.h"
 #include "server/calls.h"
 #include "server/log.h"
+#include "server/out_of_memory.h"
 
 namespace tensord::server {
 namespace {
@@ -36,27 +38,59 @@ v1::Welcome MakeWelcome(const Machine& machine, const SessionRecord& record, uin
   return welcome;
 }
 
-absl::Status HandleRequests(Session& session, v1::SessionRequest& batch,
+struct ParsedBatch {
+  v1::SessionRequest* message;
+  int64_t bytes;
+  // The positions of the requests that were too large for the memory that is left, in order.
+  std::vector<int> abridged;
+};
+
+// If memory runs out, the batch is parsed again without the bulk of its large requests. Those can
+// then fail one by one, and the session goes on.
+absl::StatusOr<ParsedBatch> ParseBatch(const wire::Incoming& incoming,
+                                       google::protobuf::Arena& arena) {
+  const auto new_message = [&] {
+    return google::protobuf::Arena::CreateMessage<v1::SessionRequest>(&arena);
+  };
+  ParsedBatch batch{new_message(), wire::TotalSize(incoming.pieces)};
+  TD_RETURN_IF_ERROR(CheckStructure(incoming, *batch.message));
+  try {
+    TD_RETURN_IF_ERROR(wire::Parse(incoming, *batch.message));
+  } catch (const std::bad_alloc&) {
+    arena.Reset();
+    batch.message = new_message();
+    TD_ASSIGN_OR_RETURN(
+        batch.abridged,
+        wire::ParseAbridged(incoming, v1::SessionRequest::kRequestsFieldNumber, *batch.message));
+  }
+  return batch;
+}
+
+absl::Status HandleRequests(Session& session, const ParsedBatch& batch,
                             const std::shared_ptr<ReplySink>& sink) {
-  for (v1::Request& request : *batch.mutable_requests()) {
+  for (int i = 0; i < batch.message->requests_size(); ++i) {
+    v1::Request& request = *batch.message->mutable_requests(i);
     if (request.id() >= wire::kFirstDaemonHandle) {
       return absl::InvalidArgumentError(
           absl::StrCat("a request's id must be below 2^62, got ", request.id()));
     }
-    TD_RETURN_IF_ERROR(session.Handle(request, sink));
+    const bool is_whole = !std::ranges::binary_search(batch.abridged, i);
+    TD_RETURN_IF_ERROR(
+        session.Handle(request, sink, is_whole ? absl::OkStatus() : kOutOfHostMemory));
   }
   return {};
 }
 
-absl::Status HandleBatch(SessionRecord& record, v1::SessionRequest& batch, int64_t bytes) {
+absl::Status HandleBatch(SessionRecord& record, const ParsedBatch& parsed) {
+  const v1::SessionRequest& batch = *parsed.message;
   record.mailbox->Acknowledge(batch.acknowledged());
   if (batch.requests().empty() && batch.sequence() == 0) return {};
-  int64_t weight = bytes;
+  int64_t weight = parsed.bytes;
   for (const v1::Request& request : batch.requests()) weight += wire::WeightOf(request);
   TD_ASSIGN_OR_RETURN(std::shared_ptr<ReplySink> sink,
                       record.mailbox->Admit(batch.sequence(), weight));
   if (sink == nullptr) return {};
-  absl::Status status = HandleRequests(*record.session, batch, sink);
+  absl::Status status = HandleRequests(*record.session, parsed, sink);
   sink.reset();
   record.session->Kick();
   record.mailbox->Flush();
@@ -71,11 +105,10 @@ absl::StatusOr<bool> ReadBatches(SessionRecord& record, wire::ServerStream& stre
   while (record.mailbox->WaitForRoom()) {
     std::optional<wire::Incoming> incoming = stream.Read();
     if (!incoming) break;
-    auto& batch = *google::protobuf::Arena::CreateMessage<v1::SessionRequest>(&arena);
-    TD_RETURN_IF_ERROR(CheckStructure(*incoming, batch));
-    TD_RETURN_IF_ERROR(wire::Parse(*incoming, batch));
-    TD_RETURN_IF_ERROR(HandleBatch(record, batch, wire::TotalSize(incoming->pieces)));
-    if (batch.close()) return true;
+    TD_ASSIGN_OR_RETURN(const ParsedBatch batch, ParseBatch(*incoming, arena));
+    incoming.reset();
+    TD_RETURN_IF_ERROR(HandleBatch(record, batch));
+    if (batch.message->close()) return true;
     arena.Reset();
   }
   return false;
@@ -106,7 +139,8 @@ absl::Status ServeSession(const Machine& machine, const Identity& caller,
     tenant.EndSession(*record, std::string(attached.message()));
     return attached;
   }
-  const absl::StatusOr<bool> closed = ReadBatches(*record, stream);
+  const absl::StatusOr<bool> closed =
+      UnlessOutOfMemory([&] { return ReadBatches(*record, stream); });
   record->mailbox->Detach();
   if (!closed.ok()) {
     tenant.EndSession(*record, std::string(closed.status().message()));

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "core/status_macros.h"
+#include "server/out_of_memory.h"
 #include "server/session.h"
 #include "server/weights.h"
 
@@ -23,19 +24,25 @@ absl::Status Session::Publish(const v1::PublishRequest& request, const CallPtr& 
                                             tensors, call](const absl::Status& computed) {
     if (call->answered()) return;
     if (!computed.ok()) return call->Fail(computed);
-    self->NoteShared(*tensors);
-    absl::Status status = self->allotment_.names.Publish(name, std::move(*tensors));
+    absl::Status status = UnlessOutOfMemory([&] {
+      self->NoteShared(*tensors);
+      return self->allotment_.names.Publish(name, std::move(*tensors));
+    });
     call->Reply([status](v1::Reply& reply) {
       reply.mutable_publish();
       return status;
     });
   });
-  for (const auto& [buffer, stored] : sources) {
-    Observe(buffer, [join, stored = stored](const Buffer::Outcome& memory) {
-      if (memory.ok()) stored->memory = *memory;
-      join->Report(memory.status());
-    });
-  }
+  // The join must hear of a failure here, or it would publish tensors that have no memory.
+  join->Report(UnlessOutOfMemory([&] {
+    for (const auto& [buffer, stored] : sources) {
+      Observe(buffer, [join, stored = stored](const Buffer::Outcome& memory) {
+        if (memory.ok()) stored->memory = *memory;
+        join->Report(memory.status());
+      });
+    }
+    return absl::OkStatus();
+  }));
   return {};
 }
 
@@ -101,7 +108,7 @@ absl::Status Session::AdoptAll(const StoredTensors& tensors,
                                google::protobuf::Map<std::string, v1::TensorInfo>& out) {
   const std::lock_guard lock(mutex_);
   TD_RETURN_IF_ERROR(end_reason_);
-  TD_RETURN_IF_ERROR(handles_.CheckRoom(tensors.size()));
+  TD_RETURN_IF_ERROR(handles_.Reserve(tensors.size()));
   for (const auto& [key, tensor] : tensors) {
     auto buffer = std::make_shared<Buffer>(tensor.shape, *tensor.device);
     buffer->Set(tensor.memory);

@@ -11,6 +11,7 @@
 #include "proto/profile.h"
 #include "server/exchange.h"
 #include "server/log.h"
+#include "server/out_of_memory.h"
 #include "server/session.h"
 
 namespace tensord::server {
@@ -302,20 +303,23 @@ Session::BufferPtr Session::InLayout(const BufferPtr& buffer, const Shape& shape
   backends::Device& device = buffer->device;
   compiler::Job job = RelayoutJob(*buffer->shape, shape);
   if (relayout_programs_.size() >= kMaxRelayoutPrograms) relayout_programs_.clear();
-  std::shared_ptr<ProgramPromise>& program = relayout_programs_[device.info().name + job.program];
-  if (program == nullptr || (program->is_set() && !program->Peek()->ok())) {
-    program = std::make_shared<ProgramPromise>();
+  std::shared_ptr<ProgramPromise>& cached = relayout_programs_[device.info().name + job.program];
+  if (cached == nullptr || (cached->is_set() && !cached->Peek()->ok())) {
+    const auto program = std::make_shared<ProgramPromise>();
     machine_.compile_threads.Submit(
         allotment_.tenant, [self = shared_from_this(), call, program, job, &device] {
-          const absl::StatusOr<Compilation> compilation = self->machine_.programs.Load(
-              job, self->allotment_, device, self->reclaimer_, ProgramLoader::For::kDaemon,
-              self->lifetime_.get_token());
+          const absl::StatusOr<Compilation> compilation = UnlessOutOfMemory([&] {
+            return self->machine_.programs.Load(job, self->allotment_, device, self->reclaimer_,
+                                                ProgramLoader::For::kDaemon,
+                                                self->lifetime_.get_token());
+          });
           program->Set(compilation.ok() ? ProgramPromise::Outcome(compilation->loaded)
                                         : compilation.status());
         });
+    cached = program;  // Only now is it sure to be set.
   }
   auto converted = std::make_shared<Buffer>(std::make_shared<Shape>(shape), device);
-  Enqueue(device, {.program = program, .arguments = {{buffer}}, .results = {converted}});
+  Enqueue(device, {.program = cached, .arguments = {{buffer}}, .results = {converted}});
   return converted;
 }
 

@@ -101,9 +101,8 @@ void Session::ExpectFilling(uint64_t chosen_handle, const BufferPtr& buffer, con
                             v1::TensorInfo& (*field)(v1::Reply&)) {
   if (chosen_handle != 0) handles_.Bind(chosen_handle, buffer);
   call->filling = buffer;
-  std::shared_ptr<OpenFillings>& fillings = fillings_[queue_];
-  if (fillings == nullptr) fillings = std::make_shared<OpenFillings>();
-  fillings->Add(*buffer);
+  if (!fillings_.contains(queue_)) fillings_.emplace(queue_, std::make_shared<OpenFillings>());
+  fillings_[queue_]->Add(*buffer);
   // The callback holds its own buffer until that is set, which cancelling the call also does.
   buffer->OnSet([self = shared_from_this(), chosen_handle, buffer, call,
                  field](const Buffer::Outcome& memory) {

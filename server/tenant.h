@@ -1,8 +1,6 @@
 // Whoever owns some sessions and names. Sessions of one tenant may take memory from each other.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-#include <absl/container/flat_hash_set.h>
 #include <absl/status/statusor.h>
 
 #include <atomic>
@@ -12,6 +10,8 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "server/allotment.h"
@@ -38,7 +38,7 @@ struct SessionRecord : std::enable_shared_from_this<SessionRecord> {
   // Guarded by the tenant's lock.
   int visits = 0;
   Clock::time_point last_visit;
-  absl::flat_hash_set<Credential> credentials;  // All that have been used to reach it.
+  std::unordered_set<Credential> credentials;  // All that have been used to reach it.
   Quota::Ticket ticket;
   bool paused = false;
 };
@@ -132,7 +132,7 @@ class Tenant final : public ReclaimSource {
   std::mutex reclaiming_;
   std::mutex mutex_;
   std::vector<Credential> credentials_;
-  absl::flat_hash_map<std::string, std::shared_ptr<SessionRecord>> sessions_;
+  std::unordered_map<std::string, std::shared_ptr<SessionRecord>> sessions_;
   std::vector<EndedSession> letting_go_;
   std::vector<std::weak_ptr<Lane>> lanes_to_wake_;
   // The latest sessions to end, and why they did.

@@ -5,9 +5,11 @@
 #include <absl/time/time.h>
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "server/log.h"
+#include "server/out_of_memory.h"
 #include "server/tenant.h"
 
 namespace tensord::server {
@@ -78,7 +80,7 @@ Holdings Tenant::TakeStock() {
     Amounts& held = own[record->number] = HeldBy(*record->session, record->mailbox.get());
     held[&allotment_.sessions] = 1;
   }
-  absl::flat_hash_set<const void*> named;
+  std::unordered_set<const void*> named;
   for (const auto& [name, tensors] : allotment_.names.List()) {
     for (const auto& [key, tensor] : *tensors) named.insert(tensor.memory.get());
   }
@@ -122,11 +124,14 @@ Retry Tenant::Reclaim(uint64_t asking_session, Clock::time_point since,
   };
   Records away = away_since(since);
   if (away.empty()) return Retry::kNever;
-  const Holdings holdings = TakeStock();
+  // Its size follows from the number of named tensors.
+  const auto holdings =
+      UnlessOutOfMemory([&]() -> absl::StatusOr<Holdings> { return TakeStock(); });
+  if (!holdings.ok()) return Retry::kNever;
   const auto choose_from = [&](Records candidates) {
     std::vector<uint64_t> numbers;
     for (const auto& record : candidates) numbers.push_back(record->number);
-    const SessionSet chosen = ChooseSessionsToEnd(holdings, numbers, shortage.missing);
+    const SessionSet chosen = ChooseSessionsToEnd(*holdings, numbers, shortage.missing);
     std::erase_if(candidates, [&](const auto& record) { return !chosen.contains(record->number); });
     return candidates;
   };

@@ -1,7 +1,6 @@
 // A session's large uploads and downloads, whose bytes travel beside its stream.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/status/statusor.h>
 
 #include <condition_variable>
@@ -11,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 
 #include "proto/framing.h"
 #include "server/buffer.h"
@@ -75,8 +75,8 @@ class Transfers : public std::enable_shared_from_this<Transfers> {
   uint64_t announced_ = 0;
   bool closed_ = false;
   int64_t gaps_ = 0;  // Between the claimed ranges, over all uploads.
-  absl::flat_hash_map<uint64_t, std::shared_ptr<Upload>> uploads_;
-  absl::flat_hash_map<uint64_t, Download> downloads_;
+  std::unordered_map<uint64_t, std::shared_ptr<Upload>> uploads_;
+  std::unordered_map<uint64_t, Download> downloads_;
 };
 
 // Fails unless the range lies within `total` bytes of `what`.

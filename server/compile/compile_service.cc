@@ -1,6 +1,5 @@
 #include "server/compile/compile_service.h"
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 
 #include <condition_variable>
@@ -10,6 +9,7 @@
 #include <optional>
 #include <system_error>
 #include <thread>
+#include <unordered_map>
 #include <utility>
 
 #include "core/plan_codec.h"
@@ -117,7 +117,7 @@ class CachingCompileService final : public CompileService {
   absl::StatusOr<Compiled> CompileOnce(KeyedJob keyed, std::stop_token stop) {
     std::unique_lock lock(mutex_);
     if (auto plan = memory_cache_.Find(keyed.key)) return Compiled{plan, keyed.key, true};
-    absl::erase_if(running_, [](const auto& entry) { return entry.second.expired(); });
+    std::erase_if(running_, [](const auto& entry) { return entry.second.expired(); });
     std::weak_ptr<SharedCompilation>& entry = running_[keyed.key];
     std::shared_ptr<SharedCompilation> compilation = entry.lock();
     if (!compilation) {
@@ -147,7 +147,7 @@ class CachingCompileService final : public CompileService {
   PlanCache memory_cache_;
   std::optional<DiskCache> disk_cache_;
   std::mutex mutex_;
-  absl::flat_hash_map<std::string, std::weak_ptr<SharedCompilation>> running_;
+  std::unordered_map<std::string, std::weak_ptr<SharedCompilation>> running_;
 };
 
 }  // namespace

@@ -1,13 +1,12 @@
 // The most recently used plans, in memory.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
 #include <cstdint>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 
 #include "core/plan.h"
 
@@ -34,7 +33,7 @@ class PlanCache {
   std::mutex mutex_;
   int64_t used_bytes_ = 0;
   std::list<Entry> entries_;  // Most recently used first.
-  absl::flat_hash_map<std::string, std::list<Entry>::iterator> by_key_;
+  std::unordered_map<std::string, std::list<Entry>::iterator> by_key_;
 };
 
 }  // namespace tensord::server

@@ -9,7 +9,7 @@ target_link_libraries(td_daemon PUBLIC td_server PRIVATE CLI11::CLI11 PkgConfig:
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0)
 # It needs the kernel's <linux/tcp.h>, which clashes with the C library's <netinet/tcp.h>.
-set_source_files_properties(connections.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(receive_meter.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(tensord main.cc)
 target_link_libraries(tensord PRIVATE td_daemon td_compile_worker)

@@ -21,6 +21,8 @@ namespace {
 using std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kAnonymousCheckInterval{250};
+// A fast link brings a few hundred MB in this time.
+constexpr std::chrono::milliseconds kReceiveCheckInterval{50};
 // Connections wait in the kernel's queue meanwhile.
 constexpr std::chrono::milliseconds kPauseWhenFull{20};
 constexpr std::chrono::minutes kWarningInterval{1};
@@ -95,11 +97,12 @@ void Acceptor::AcceptUntilStopped() {
   steady_clock::time_point next_check = steady_clock::now();
   while (watched.back().revents == 0) {
     // It fails if the limit on descriptors has been lowered below their number.
-    bool has_room = poll(watched.data(), watched.size(), kAnonymousCheckInterval.count()) >= 0;
+    bool has_room = poll(watched.data(), watched.size(), kReceiveCheckInterval.count()) >= 0;
     for (size_t i = 0; has_room && i < port_of.size(); ++i) {
       if (watched[i].revents != 0) has_room = AcceptOne(*port_of[i], watched[i].fd);
     }
     if (!has_room) std::this_thread::sleep_for(kPauseWhenFull);
+    connections_.CheckReceiving();
     if (steady_clock::now() < next_check) continue;
     connections_.CheckAnonymous();
     next_check = steady_clock::now() + kAnonymousCheckInterval;

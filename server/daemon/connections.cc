@@ -2,8 +2,6 @@
 
 #include <absl/strings/str_format.h>
 #include <fcntl.h>
-#include <linux/tcp.h>
-#include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -19,24 +17,23 @@ namespace {
 
 // Far more than handshakes, health checks and refused calls take. gRPC holds a whole message in
 // memory before anyone can refuse it.
-constexpr uint64_t kMaxAnonymousBytes = uint64_t{1} << 20;
-// Looking for closed connections holds the lock for a system call on each. So that a flood cannot
+constexpr int64_t kMaxAnonymousBytes = int64_t{1} << 20;
+// Looking through the connections holds the lock for a system call on each. So that a flood cannot
 // keep it held, the next look waits at least this long, and this many times as long as one took.
-constexpr std::chrono::milliseconds kShortestForgettingPause{20};
-constexpr int kForgettingPauseFactor = 20;
+constexpr std::chrono::milliseconds kShortestScanPause{20};
+constexpr int kScanPauseFactor = 20;
+// Much more could arrive in a longer one than gRPC's own quota has room for.
+constexpr std::chrono::milliseconds kLongestReceivePause{400};
+
+std::chrono::steady_clock::time_point NextScanAfter(std::chrono::steady_clock::time_point start) {
+  const std::chrono::nanoseconds took = std::chrono::steady_clock::now() - start;
+  return start + std::max<std::chrono::nanoseconds>(kScanPauseFactor * took, kShortestScanPause);
+}
 
 // Zero if the descriptor is closed.
 ino_t InodeOf(int descriptor) {
   struct stat file{};
   return fstat(descriptor, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
-}
-
-// Zero for a Unix socket.
-uint64_t BytesReceivedOn(int socket) {
-  tcp_info info{};
-  socklen_t size = sizeof(info);
-  return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 ? info.tcpi_bytes_received
-                                                                      : 0;
 }
 
 absl::Status ConnectionClosed() { return absl::UnavailableError("the connection is closing"); }
@@ -51,6 +48,7 @@ absl::Status ShareUsedUp(const std::string& tenant, const FairShare& share, cons
 
 Connections::Connections(const ConnectionLimits& limits)
     : max_anonymous_(limits.anonymous_connections),
+      max_receive_bytes_(limits.receive_bytes),
       admitted_(limits.connections),
       calls_(limits.calls),
       anonymous_calls_(limits.anonymous_calls),
@@ -72,7 +70,8 @@ bool Connections::Add(const std::string& name, int socket, Peer peer) {
   }
   if (anonymous_count_ >= max_anonymous_) ForgetClosed();
   if (anonymous_count_ >= max_anonymous_) CloseOldestOfBusiestOrigin();
-  Connection& added = by_name_[name] = {socket, InodeOf(socket), ++last_number_, std::move(peer)};
+  Connection& added = by_name_[name] = {socket, InodeOf(socket), ++last_number_, std::move(peer),
+                                        std::make_shared<ReceiveMeter>(socket)};
   anonymous_[added.peer.origin][added.number] = &added;
   ++anonymous_count_;
   return true;
@@ -85,10 +84,58 @@ void Connections::CheckAnonymous() {
     for (const auto& [number, connection] : connections) {
       // A first call may bring much data along, so it has until the next check to be admitted.
       if (connection->has_sent_too_much || !IsOpen(*connection)) to_close.push_back(connection);
-      connection->has_sent_too_much = BytesReceivedOn(connection->socket) > kMaxAnonymousBytes;
+      connection->has_sent_too_much = connection->meter->received_bytes() > kMaxAnonymousBytes;
     }
   }
   for (Connection* connection : to_close) Close(*connection);
+}
+
+void Connections::CheckReceiving() {
+  const absl::MutexLock lock(&mutex_);
+  const Clock::time_point start = Clock::now();
+  if (start < next_receive_check_) return;
+  EraseClosed();
+  int64_t held = 0;
+  for (const auto& [name, connection] : by_name_) {
+    if (connection.state == State::kClosing) continue;
+    connection.meter->Update();
+    held += connection.meter->held_bytes();
+  }
+  next_receive_check_ = std::min(NextScanAfter(start), start + kLongestReceivePause);
+  while (held > max_receive_bytes_) held -= CloseFullestOfFullestTenant();
+}
+
+int64_t Connections::CloseFullestOfFullestTenant() {
+  struct Held {
+    int64_t bytes = 0;
+    Connection* fullest = nullptr;
+  };
+  std::map<std::string, Held> by_tenant;
+  for (auto& [name, connection] : by_name_) {
+    if (connection.state == State::kClosing) continue;
+    const int64_t bytes = connection.meter->held_bytes();
+    Held& held = by_tenant[connection.tenant];
+    held.bytes += bytes;
+    if (held.fullest == nullptr || bytes > held.fullest->meter->held_bytes()) {
+      held.fullest = &connection;
+    }
+  }
+  const auto& [tenant, held] = *std::ranges::max_element(
+      by_tenant, {}, [](const auto& entry) { return entry.second.bytes; });
+  warnings_.Warn(absl::StrFormat(
+      "closing a connection: incoming messages pass the limit max-receive-bytes of %d, and those "
+      "of %s take %d",
+      max_receive_bytes_, tenant.empty() ? "anonymous callers" : "tenant '" + tenant + "'",
+      held.bytes));
+  Close(*held.fullest);
+  return held.fullest->meter->held_bytes();
+}
+
+absl::StatusOr<std::shared_ptr<ReceiveMeter>> Connections::MeterOf(const std::string& name) {
+  const absl::MutexLock lock(&mutex_);
+  const auto found = by_name_.find(name);
+  if (found == by_name_.end()) return ConnectionClosed();
+  return found->second.meter;
 }
 
 absl::StatusOr<Peer> Connections::PeerOf(const std::string& name) {
@@ -149,7 +196,7 @@ void Connections::Close(Connection& connection) {
   connection.state = State::kClosing;
   ++closing_count_;
   if (!IsOpen(connection)) return;
-  Log(LogLevel::kDebug, "closing an anonymous connection of " + connection.peer.origin);
+  Log(LogLevel::kDebug, "closing a connection of " + connection.peer.origin);
   // At any moment gRPC may close the socket, and something else get its number. A copy stays put.
   if (dup3(connection.socket, spare_.get(), O_CLOEXEC) < 0) return;
   if (InodeOf(spare_.get()) == connection.inode) shutdown(spare_.get(), SHUT_RDWR);
@@ -167,14 +214,17 @@ void Connections::CloseOldestOfBusiestOrigin() {
 void Connections::ForgetClosed() {
   const Clock::time_point start = Clock::now();
   if (start < next_forgetting_) return;
+  EraseClosed();
+  next_forgetting_ = NextScanAfter(start);
+}
+
+void Connections::EraseClosed() {
   for (auto next = by_name_.begin(); next != by_name_.end();) {
     const auto entry = next++;
     if (IsOpen(entry->second)) continue;
     LeaveState(entry->second);
     by_name_.erase(entry);
   }
-  const Clock::duration pause = kForgettingPauseFactor * (Clock::now() - start);
-  next_forgetting_ = start + std::max<Clock::duration>(pause, kShortestForgettingPause);
 }
 
 Connections::Ticket Connections::TicketFor(FairShare& share, const std::string& holder) {

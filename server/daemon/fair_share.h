@@ -1,10 +1,9 @@
 // Divides a limited number of things among holders who come and go.
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
 #include <cstdint>
 #include <string>
+#include <unordered_map>
 
 namespace tensord::server {
 
@@ -36,7 +35,7 @@ class FairShare {
  private:
   const int64_t total_;
   int64_t used_ = 0;
-  absl::flat_hash_map<std::string, int64_t> held_;
+  std::unordered_map<std::string, int64_t> held_;
 };
 
 }  // namespace tensord::server

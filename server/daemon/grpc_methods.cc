@@ -27,6 +27,22 @@ using ByteStream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
 // Escaped, a status message must fit in the 8 KiB of metadata that clients accept by default.
 constexpr size_t kMaxStatusMessageBytes = 2000;
 
+// Keeps a message's buffers, and tells the meter when they go.
+class MeteredMessage {
+ public:
+  MeteredMessage(std::shared_ptr<const void> buffers, int64_t bytes,
+                 std::shared_ptr<ReceiveMeter> meter)
+      : buffers_(std::move(buffers)), bytes_(bytes), meter_(std::move(meter)) {}
+  MeteredMessage(const MeteredMessage&) = delete;
+  MeteredMessage& operator=(const MeteredMessage&) = delete;
+  ~MeteredMessage() { meter_->Release(bytes_); }
+
+ private:
+  const std::shared_ptr<const void> buffers_;
+  const int64_t bytes_;
+  const std::shared_ptr<ReceiveMeter> meter_;
+};
+
 class GrpcServerStream final : public wire::ServerStream {
  public:
   GrpcServerStream(grpc::ServerContext& context, ByteStream& stream, Connections& connections)
@@ -39,6 +55,7 @@ class GrpcServerStream final : public wire::ServerStream {
   absl::Status FindConnection() {
     TD_ASSIGN_OR_RETURN(const Peer peer, connections_.PeerOf(connection_));
     unix_user_ = peer.user;
+    TD_ASSIGN_OR_RETURN(meter_, connections_.MeterOf(connection_));
     return {};
   }
 
@@ -66,7 +83,10 @@ class GrpcServerStream final : public wire::ServerStream {
   std::optional<wire::Incoming> Read() override {
     grpc::ByteBuffer buffer;
     if (!stream_.Read(&buffer)) return std::nullopt;
-    return wire::FromByteBuffer(buffer);
+    const auto bytes = static_cast<int64_t>(buffer.Length());
+    wire::Incoming message = wire::FromByteBuffer(buffer);
+    message.owner = std::make_shared<MeteredMessage>(std::move(message.owner), bytes, meter_);
+    return message;
   }
 
   bool Write(wire::Outgoing message) override {
@@ -91,6 +111,7 @@ class GrpcServerStream final : public wire::ServerStream {
   Connections& connections_;
   const std::string connection_;
   SocketOwner unix_user_;
+  std::shared_ptr<ReceiveMeter> meter_;
   Connections::Ticket ticket_;
   bool has_written_ = false;
 };

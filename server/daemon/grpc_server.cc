@@ -13,7 +13,6 @@
 #include <grpcpp/server_posix.h>
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "core/status_macros.h"
@@ -21,6 +20,7 @@
 #include "proto/posix.h"
 #include "server/daemon/acceptor.h"
 #include "server/daemon/grpc_methods.h"
+#include "server/daemon/limited_warnings.h"
 #include "server/daemon/shared_memory_server.h"
 #include "server/log.h"
 
@@ -35,6 +35,9 @@ constexpr int kMaxCallsPerConnection = 128;
 constexpr int kMaxProbesPerConnection = 16;
 constexpr int kMaxProbeBytes = 4096;
 constexpr int64_t kProbeBufferBytes = int64_t{256} << 20;
+// Connections ends whoever passes max-receive-bytes. gRPC's own quota, at which it cancels anyone's
+// calls, lies above that by more than can arrive between two checks.
+constexpr int64_t kReceiveHeadroomBytes = int64_t{2} << 30;
 constexpr std::chrono::milliseconds kShutdownGrace{500};
 
 // Reflection asks for no token.
@@ -54,8 +57,7 @@ class WithoutReflection final : public grpc::ServerBuilderOption {
 // start. Connections limits the calls instead.
 void LimitMessages(grpc::ServerBuilder& builder, int64_t largest_message, int64_t all_buffers) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(largest_message));
-  builder.SetResourceQuota(
-      grpc::ResourceQuota().Resize(std::max(all_buffers, 2 * largest_message)));
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(all_buffers));
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
@@ -74,10 +76,8 @@ void Configure(grpc::ServerBuilder& builder, const DaemonOptions& options,
   if (!options.service.tenants_file.empty()) {
     builder.SetOption(std::make_unique<WithoutReflection>());
   }
-  constexpr int64_t kLargestInt = std::numeric_limits<int>::max();
-  const int64_t largest_program = std::min(options.service.limits.max_program_bytes, kLargestInt);
-  LimitMessages(builder, std::min(largest_program + 2 * kMaxStructureBytes, kLargestInt),
-                options.max_receive_bytes);
+  LimitMessages(builder, LargestMessageBytes(options),
+                connections.max_receive_bytes() + kReceiveHeadroomBytes);
   builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, wire::kMaxSocketReadBytes);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_WRITE_BUFFER_SIZE, wire::kGatheredWriteBytes);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kSilenceLimitMs);
@@ -87,6 +87,13 @@ void Configure(grpc::ServerBuilder& builder, const DaemonOptions& options,
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+}
+
+// gRPC reports an error for each failed handshake or malformed call, which anyone can cause.
+void LogForGrpc(gpr_log_func_args* entry) {
+  static auto* const warnings = new LimitedWarnings();
+  const std::string text = absl::StrCat("gRPC: ", entry->message);
+  entry->severity == GPR_LOG_SEVERITY_ERROR ? warnings->Warn(text) : Log(LogLevel::kDebug, text);
 }
 
 class RunningServer final : public GrpcServer {
@@ -205,10 +212,7 @@ absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Service& service,
                                                               const DaemonOptions& options,
                                                               const ConnectionLimits& limits) {
   TD_RETURN_IF_ERROR(CheckThreadsCanStart());  // gRPC aborts if it cannot start its first ones.
-  gpr_set_log_function([](gpr_log_func_args* entry) {
-    Log(entry->severity == GPR_LOG_SEVERITY_ERROR ? LogLevel::kWarning : LogLevel::kDebug,
-        absl::StrCat("gRPC: ", entry->message));
-  });
+  gpr_set_log_function(LogForGrpc);
   // Debian builds Abseil with this debugging aid on, so each of gRPC's locks takes a global one.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   grpc_init();  // Never undone: gRPC's own shutdown can wait ten seconds for an idle poller.

@@ -75,6 +75,12 @@ int64_t ThreadLimit() {
 
 }  // namespace
 
+int64_t LargestMessageBytes(const DaemonOptions& options) {
+  constexpr int64_t kLargestInt = std::numeric_limits<int>::max();
+  const int64_t largest_program = std::min(options.service.limits.max_program_bytes, kLargestInt);
+  return std::min(largest_program + 2 * kMaxStructureBytes, kLargestInt);
+}
+
 absl::StatusOr<ConnectionLimits> FitToSystemLimits(const DaemonOptions& options) {
   const int64_t descriptors = RaiseDescriptorLimit(
       std::max(kDescriptorsPerConnection * options.max_connections, int64_t{1} << 16));
@@ -92,6 +98,7 @@ absl::StatusOr<ConnectionLimits> FitToSystemLimits(const DaemonOptions& options)
       std::min({2 * MaxCallsFor(options.service.max_sessions), ThreadLimit() / kThreadsPerCall,
                 LimitInFile("/proc/sys/vm/max_map_count") / kMappingsPerCall});
   limits.anonymous_calls = std::clamp<int64_t>(limits.calls / 4, 2, kMostAnonymousCalls);
+  limits.receive_bytes = std::max(options.max_receive_bytes, 2 * LargestMessageBytes(options));
   Log(LogLevel::kInfo, absl::StrFormat("room for %d connections and %d calls in progress",
                                        limits.connections, limits.calls));
   return limits;

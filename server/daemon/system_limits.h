@@ -17,7 +17,11 @@ struct ConnectionLimits {
   int64_t anonymous_connections = 0;  // On which no call has been admitted yet.
   int64_t calls = 0;                  // In progress, each of which takes a thread.
   int64_t anonymous_calls = 0;        // Reflection calls and health watches, which need no token.
+  int64_t receive_bytes = 0;          // Of messages that are on their way in.
 };
+
+// The largest message that the daemon takes.
+int64_t LargestMessageBytes(const DaemonOptions& options);
 
 // First raises the limit on descriptors as far as it may and needs to. Fails if there are too
 // few descriptors or threads for the daemon to work.

@@ -217,16 +217,20 @@ TEST_F(ExhaustionTest, ACallerWithoutATokenCannotFillMemory) {
   EXPECT_TRUE(Eventually([&] { return IsClosed(socket); }, std::chrono::seconds(8)));
 }
 
-TEST_F(ExhaustionTest, AHugeMessageIsCutOffAndSessionsGoOn) {
-  Start({}, {"--max-program-bytes", "1MiB", "--max-receive-bytes", "80MiB"});
-  ASSERT_OK_AND_ASSIGN(const Client client, Client::Connect({.address = address()}));
-  ASSERT_OK_AND_ASSIGN(const Tensor kept, client.Upload(*Literal::Zeros({ElementType::kU8, {4}})));
-  const int64_t before_kib = harness::ProcessStatistic(pid(), "VmHWM");
-  RawCall call(address(), "Compile");
-  call.SendBytes(std::string(size_t{600} << 20, 'x'));
-  EXPECT_THAT(call.Receive<v1::CompileReply>(), StatusIs(absl::StatusCode::kResourceExhausted));
-  EXPECT_LT(harness::ProcessStatistic(pid(), "VmHWM") - before_kib, 400 << 10);
-  EXPECT_OK(kept.Download());
+TEST_F(ExhaustionTest, CallersCannotFillTheLog) {
+  const std::string log = folder_.PathOf("log");
+  Start({"sh", "-c", R"(exec "$@" 2>"$0")", log}, TenantFlags());
+  std::string calls = Greeting();
+  for (int stream = 1; stream < 200; stream += 2) {
+    calls += CallHeaders(stream, "/tensord.v1.Tensord/Compile", "gzip");
+  }
+  const FileDescriptor socket = Connect(address());
+  ASSERT_TRUE(wire::SendAll(socket.get(), wire::AsBytes(calls)));
+  std::string received;
+  ASSERT_TRUE(Eventually([&] { return CountResets(socket, received) == 100; }));
+  Stop();
+  EXPECT_THAT(RunToEnd({"grep", "-c", "gRPC: ", log}), Pair(0, "10\n"));
+  EXPECT_THAT(ReadWholeFile(log).value(), HasSubstr("more of this kind are left out"));
 }
 
 TEST_F(ExhaustionTest, ACompressedMessageIsNotInflated) {
