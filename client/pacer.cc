@@ -16,6 +16,9 @@ constexpr nanoseconds kStretch = kRunAhead / 8;
 // Until a program has been timed, the compiler's guess is taken to be this many times too low. With
 // no guess it fills a stretch, so that only a few executions are queued blindly.
 constexpr int kGuessMargin = 4;
+// An execution that takes this long does not wait for others to travel with, while the device
+// idles.
+constexpr nanoseconds kWorthAMessage = std::chrono::microseconds(100);
 // Longer times make no difference, and their sums could overflow.
 constexpr nanoseconds kLongestExpected = std::chrono::hours(1);
 // The time in callbacks that doubles the bound. Printing and logging stay far below it.
@@ -86,6 +89,7 @@ void Pacer::Count(const std::shared_ptr<ProgramTime>& program) {
   longest_ = std::max(longest_, program->each_);
   const bool is_first = !std::exchange(program->has_run_, true);
   if (is_first || open_time_ >= kStretch) CloseStretch();
+  if (program->each_ >= kWorthAMessage) link_->Hurry();
 }
 
 void Pacer::CloseStretch() {

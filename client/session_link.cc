@@ -69,6 +69,12 @@ absl::StatusOr<uint64_t> SessionLink::Send(v1::Request& request, OnReply on_repl
   return last_id_;
 }
 
+void SessionLink::Hurry() {
+  const Lock lock(mutex_);
+  urgent_ |= queue_.open_bytes() > 0;
+  FlushIfDue();
+}
+
 void SessionLink::Release(uint64_t handle) {
   const Lock lock(mutex_);
   if (!end_.ok()) return;

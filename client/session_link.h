@@ -46,6 +46,8 @@ class SessionLink {
   // waits up to a tick for others to travel with.
   absl::Status Send(const v1::Request& request);
   absl::StatusOr<uint64_t> Send(v1::Request& request, OnReply on_reply, bool urgent = true);
+  // Makes the requests so far urgent.
+  void Hurry();
   void Release(uint64_t handle);
   // Cancels a request. If it has no reply yet, its callback is given `reason`.
   void Abandon(uint64_t id, const absl::Status& reason);

@@ -13,7 +13,7 @@
 #include "compiler/plan/build_plan.h"
 #include "compiler/plan/order.h"
 #include "compiler/plan/signature.h"
-#include "compiler/thin/thin_products.h"
+#include "compiler/products/products.h"
 #include "core/status_macros.h"
 #include "hlo/read.h"
 #include "hlo/text/printer.h"
@@ -31,10 +31,13 @@ constexpr Pass kCleanUp[] = {
 
 constexpr Pass kPipeline[] = {
     {"inline-calls", Flatten, 0, true},
+    {"pack-nibbles", PackNibbles, 0, true},
     {"select-among-updates", SelectAmongUpdates, 1, true},
     {"narrow-selected-updates", NarrowSelectedUpdates, 1, true},
     {"expand-rare-ops", ExpandRareOps},
     {"expand-racing-scatters", ExpandRacingScatters},
+    {"move-masks-into-loops", MoveMasksIntoLoops, 2, true},
+    {"recompute-scores", RecomputeScores, 2, true},
     {"fuse-attention", FuseAttention, 2, true},
     {"expand-scans", ExpandScans},
     {"expand-sorts", ExpandSorts},
@@ -45,9 +48,11 @@ constexpr Pass kPipeline[] = {
     {"narrow-selected-updates", NarrowSelectedUpdates, 1, true},
     {"free-reduction-order", FreeReductionOrder, 0, true},
     {"simplify-convolutions", SimplifyConvolutions, 1, true},
-    {"fuse-thin-products", FuseThinProducts, 2, true},
+    {"fuse-weights-products", FuseWeightsProducts, 2, true},
+    {"fuse-row-prologues", FuseRowPrologues, 2, true},
     {"orient-dots", OrientDots, 1, true},
     {"narrow-integer-products", NarrowIntegerProducts, 1, true},
+    {"fuse-int8-products", FuseInt8Products, 2, true},
     {"call-libraries", CallLibraries, 0, true},
     // After equal products are merged and patterns matched, and before loops copy any instruction.
     {"fuse-products", FuseProducts, 1, true},
@@ -77,6 +82,7 @@ absl::StatusOr<Plan> Compile(const Job& job) {
   PassRunner runner(module, job, kCleanUp, plan.statistics.passes);
   for (const Pass& pass : kPipeline) TD_RETURN_IF_ERROR(runner.Run(pass).status());
   plan.statistics.optimized_instructions = module.InstructionCount();
+  plan.statistics.near_misses = module.near_misses;
   if (job.options.dump) plan.optimized_hlo = hlo::ToText(module);
 
   TD_RETURN_IF_ERROR(BuildPlan(module, job, plan));

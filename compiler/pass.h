@@ -5,6 +5,8 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include <string>
+
 #include "compiler/compiler.h"
 #include "hlo/builder.h"
 #include "hlo/module.h"
@@ -31,6 +33,23 @@ absl::StatusOr<bool> RewriteSteps(hlo::Module& module, Rewriter rewriter);
 
 // Drops the instructions that the root does not need, but for parameters. True if there were any.
 bool RemoveUnused(hlo::Computation& computation);
+
+// A builder adds to the end of a computation. If earlier instructions have come to use those, this
+// puts operands first again.
+void RestoreOrder(hlo::Computation& computation);
+
+// Who uses each instruction of a computation, and where each stands in it.
+struct Graph {
+  explicit Graph(const hlo::Computation& computation);
+
+  absl::flat_hash_map<hlo::Op, std::vector<hlo::Op>> users;
+  absl::flat_hash_map<hlo::Op, int64_t> order;
+};
+
+// Tells the user that `op` is nearly `what`, and why it gets no fast kernel. Of the layers of a
+// model, only the first is named.
+void NoteNearMiss(hlo::Module& module, const hlo::Instruction& op, const std::string& what,
+                  const std::string& reason);
 
 // How often each instruction is an operand.
 absl::flat_hash_map<hlo::Op, int> CountUses(const hlo::Module& module);

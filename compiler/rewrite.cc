@@ -84,6 +84,30 @@ bool RemoveUnused(hlo::Computation& computation) {
                        [&](const auto& op) { return !live.contains(op.get()); }) > 0;
 }
 
+void RestoreOrder(hlo::Computation& computation) {
+  std::vector<hlo::Op> old_order;
+  absl::flat_hash_map<hlo::Op, std::unique_ptr<hlo::Instruction>> unplaced;
+  for (auto& op : std::exchange(computation.instructions, {})) {
+    old_order.push_back(op.get());
+    unplaced[old_order.back()] = std::move(op);
+  }
+  const auto place = [&](auto& self, hlo::Op op) -> void {
+    std::unique_ptr<hlo::Instruction> owned = std::move(unplaced.at(op));
+    if (owned == nullptr) return;
+    for (hlo::Op operand : op->operands) self(self, operand);
+    computation.instructions.push_back(std::move(owned));
+  };
+  for (hlo::Op op : old_order) place(place, op);
+}
+
+Graph::Graph(const hlo::Computation& computation) {
+  for (const auto& op : computation.instructions) {
+    order.emplace(op.get(), order.size());
+    users[op.get()];
+    for (hlo::Op operand : op->operands) users[operand].push_back(op.get());
+  }
+}
+
 absl::flat_hash_map<hlo::Op, int> CountUses(const hlo::Module& module) {
   absl::flat_hash_map<hlo::Op, int> uses;
   for (const hlo::Computation* computation : module.CalleesFirst()) {

@@ -17,7 +17,8 @@ TD_CODEC_FIELDS(Alias, parameter, result)
 TD_CODEC_FIELDS(Channel, id, to_client, shape)
 TD_CODEC_FIELDS(Signature, name, parameters, result, aliases, channels)
 TD_CODEC_FIELDS(CompileStatistics, compile_ms, input_instructions, optimized_instructions, kernels,
-                kernel_launches, library_calls, flops, scratch_bytes, constant_bytes, passes)
+                kernel_launches, library_calls, flops, scratch_bytes, constant_bytes, passes,
+                near_misses)
 
 TD_CODEC_FIELDS(CustomKernelSpec, name, signature, scalars, conditions, workspace_bytes, grid,
                 block, shared_bytes)

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <vector>
 
+#include "core/packing.h"
 #include "core/status_macros.h"
 #include "core/step_slices.h"
 #include "core/verify_step.h"
@@ -28,7 +29,7 @@ absl::StatusOr<Dims> LeafBytes(const Shape& shape) {
   Dims bytes;
   for (const Shape& leaf : shape.Leaves()) {
     TD_RETURN_IF_ERROR(leaf.Validate());
-    bytes.push_back(leaf.byte_size());
+    bytes.push_back(DeviceBytes(leaf));
   }
   return bytes;
 }

@@ -14,7 +14,7 @@
 namespace tensord::hlo {
 
 // The one number of parameter, get-tuple-element, iota (its dimension), concatenate (its
-// dimension), library-call (its id) and transfer.
+// dimension) and transfer.
 struct Number {
   int64_t value = 0;
   bool operator==(const Number&) const = default;
@@ -155,6 +155,36 @@ struct LibraryConvolutionSpec {
   bool operator==(const LibraryConvolutionSpec&) const = default;
 };
 
+// softmax(scale * query key^T) value, of the three operands. Each array is seen as [batch, head,
+// position, depth], and neighbouring heads of the query may share one of the keys and values.
+struct LibraryAttentionSpec {
+  int64_t call_id = 0;
+  Dims query_dims;
+  Dims value_dims;
+  MatrixLayout query;
+  MatrixLayout key;
+  MatrixLayout value;
+  Dims result_strides;
+  float scale = 1;
+  bool causal = false;
+  bool operator==(const LibraryAttentionSpec&) const = default;
+};
+
+// Its computation gives rows [m, depth] and, for each product, weights [n, depth]. A product's
+// result is [splits, m, n], with a sum for each of so many equal ranges of the depth. The
+// computation may give further arrays of the rows' shape, which become further results.
+struct WeightsProductSpec {
+  // For a GPU with few rows or many, and for a CPU with lanes along the depth or the channels.
+  enum class Kernel : uint8_t { kThin, kWide, kAlongDepth, kPanels };
+
+  Kernel kernel = Kernel::kThin;
+  int64_t products = 1;
+  int64_t splits = 1;
+  // The rows' elements come in the order that tiles/weights_schedule.h gives for so many phases.
+  int64_t phases = 1;
+  bool operator==(const WeightsProductSpec&) const = default;
+};
+
 // Of gather and scatter, which mirror each other. Scatter's operands are inputs..., indices,
 // updates....
 struct Indexing {
@@ -255,6 +285,8 @@ struct AttentionSpec {
   int64_t products = 1;  // Of held array i with streamed array i.
   Dims weighed;          // For each sum, the streamed array that it adds up.
   bool softmax = false;
+  // The functions also give a factor, by which each weight is multiplied after the softmax.
+  bool dropout = false;
   bool wide_weights = false;  // They may not be rounded to the type of the arrays.
   int64_t held_tile = 0;
   int64_t streamed_tile = 0;
@@ -273,6 +305,7 @@ using Attributes =
                  Comparison, Window, DotSpec, ConvolutionSpec, GemmSpec, RaggedGemmSpec,
                  LibraryConvolutionSpec, Indexing, SortSpec, TopKSpec, ReducedPrecision, FftSpec,
                  TriangularSpec, BatchNormSpec, RngDistribution, RngAlgorithm, CollectiveSpec,
-                 CustomCallSpec, ChannelSpec, AttentionSpec>;
+                 CustomCallSpec, ChannelSpec, AttentionSpec, LibraryAttentionSpec,
+                 WeightsProductSpec>;
 
 }  // namespace tensord::hlo

@@ -69,6 +69,7 @@ struct Module {
   std::vector<std::unique_ptr<Computation>> computations;  // In any order.
   Computation* entry = nullptr;
   std::vector<Donation> donations;
+  std::vector<std::string> near_misses;  // What passes have found, for CompileStatistics.
 
   Computation* AddComputation(std::string computation_name);
   // A copy of `computation` that calls the same computations.

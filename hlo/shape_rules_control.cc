@@ -61,19 +61,40 @@ Inferred CallShape(const Instruction& op) {
   return callee.root->shape;
 }
 
-Inferred ThinProductShape(const Instruction& op) {
+Inferred WeightsProductShape(const Instruction& op) {
   TD_ASSIGN_OR_RETURN(const Shape inputs, CallShape(op));
+  const int64_t products = op.get<WeightsProductSpec>().products;
+  const int64_t splits = op.get<WeightsProductSpec>().splits;
   const std::vector<Shape>& matrices = inputs.elements();
   const std::vector<Shape>& results = op.shape.elements();
-  TD_REQUIRE(matrices.size() == results.size() + 1 && matrices[0].rank() == 2 && op.number() > 0,
-             "expected rows, and weights for each result, got %s", Excerpt(inputs));
+  TD_REQUIRE(matrices.size() == results.size() + 1 && matrices[0].rank() == 2 && splits > 0 &&
+                 products <= std::ssize(results),
+             "expected rows, and an array for each result, got %s", Excerpt(inputs));
   const Dims& rows = matrices[0].dims();
-  for (size_t i = 0; i < results.size(); ++i) {
-    const Dims& weights = matrices[i + 1].dims();
-    TD_REQUIRE(weights.size() == 2 && weights[1] == rows[1] && rows[1] % op.number() == 0 &&
-                   results[i].dims() == (Dims{op.number(), rows[0], weights[0]}),
-               "%s is no product of %s", Excerpt(results[i]), Excerpt(inputs));
+  for (int64_t i = 0; i < std::ssize(results); ++i) {
+    const Dims& own = matrices[i + 1].dims();
+    TD_REQUIRE(i < products ? own.size() == 2 && own[1] == rows[1] && rows[1] % splits == 0 &&
+                                  results[i].dims() == (Dims{splits, rows[0], own[0]})
+                            : own == rows && results[i] == matrices[i + 1],
+               "%s is no result of %s", Excerpt(results[i]), Excerpt(inputs));
   }
+  return op.shape;
+}
+
+Inferred Int8ProductShape(const Instruction& op) {
+  TD_ASSIGN_OR_RETURN(const Shape inputs, CallShape(op));
+  const std::vector<Shape>& views = inputs.elements();
+  TD_RETURN_IF_ERROR(CheckStatedArray(op));
+  TD_REQUIRE(op.rank() == 2 && views.size() >= 2 && views[0].rank() == 2,
+             "expected two matrices, got %s", Excerpt(inputs));
+  std::vector<Shape> scalars = {ScalarShape(ElementType::kS32)};
+  for (size_t i = 0; i < views.size(); ++i) {
+    TD_REQUIRE(i < 2 ? views[i] == Shape(ElementType::kS8, {op.dims()[i], views[0].dims()[1]})
+                     : views[i].dims() == op.dims(),
+               "%s is no result of %s", Excerpt(op.shape), Excerpt(inputs));
+    if (i >= 2) scalars.push_back(ScalarShape(views[i].element_type()));
+  }
+  TD_RETURN_IF_ERROR(CheckSignature(*op.called[1], scalars, ScalarShape(op.type())));
   return op.shape;
 }
 
@@ -88,7 +109,8 @@ Inferred AttentionShape(const Instruction& op) {
   for (const Shape& view : std::span(views).last(further)) {
     scalars.push_back(ScalarShape(view.element_type()));
   }
-  const Shape weights = Shape::Tuple(std::vector(spec.weighed.size(), scalars[0]));
+  const Shape weights =
+      Shape::Tuple(std::vector(spec.weighed.size() + (spec.dropout ? 1 : 0), scalars[0]));
   TD_RETURN_IF_ERROR(CheckSignature(*op.called[1], scalars, weights));
   TD_RETURN_IF_ERROR(CheckSignature(*op.called[2], scalars, weights));
 

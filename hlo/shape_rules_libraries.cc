@@ -68,4 +68,21 @@ Inferred LibraryConvolutionShape(const Instruction& op) {
       {Opcode::kConvolution, op.shape, {op.operand(0), op.operand(1)}, spec.convolution});
 }
 
+Inferred LibraryAttentionShape(const Instruction& op) {
+  const auto& spec = op.get<LibraryAttentionSpec>();
+  TD_RETURN_IF_ERROR(CheckStatedArray(op));
+  TD_RETURN_IF_ERROR(CheckCount("sizes of the query", spec.query_dims.size(), 4));
+  TD_RETURN_IF_ERROR(CheckCount("sizes of the values", spec.value_dims.size(), 4));
+  Dims key_dims = spec.value_dims;
+  Dims result_dims = spec.query_dims;
+  std::swap(key_dims.back(), result_dims.back());
+  TD_RETURN_IF_ERROR(CheckMatrices(op, 0, spec.query, spec.query_dims));
+  TD_RETURN_IF_ERROR(CheckMatrices(op, 1, spec.key, key_dims));
+  TD_RETURN_IF_ERROR(CheckMatrices(op, 2, spec.value, spec.value_dims));
+  const StridedView result = {result_dims, spec.result_strides};
+  TD_REQUIRE(result.Validate(op.shape.element_count()).ok(), "its results do not lie within %s",
+             Excerpt(op.shape));
+  return op.shape;
+}
+
 }  // namespace tensord::hlo::rules

@@ -152,6 +152,7 @@ v1::CompileStatistics ToProto(const CompileStatistics& statistics) {
   proto.set_scratch_bytes(statistics.scratch_bytes);
   proto.set_constant_bytes(statistics.constant_bytes);
   for (const std::string& pass : statistics.passes) proto.add_passes(pass);
+  for (const std::string& miss : statistics.near_misses) proto.add_near_misses(miss);
   return proto;
 }
 
@@ -165,7 +166,8 @@ CompileStatistics FromProto(const v1::CompileStatistics& statistics) {
           .flops = statistics.flops(),
           .scratch_bytes = statistics.scratch_bytes(),
           .constant_bytes = statistics.constant_bytes(),
-          .passes = {statistics.passes().begin(), statistics.passes().end()}};
+          .passes = {statistics.passes().begin(), statistics.passes().end()},
+          .near_misses = {statistics.near_misses().begin(), statistics.near_misses().end()}};
 }
 
 v1::Error ToProto(const absl::Status& error) {

@@ -1,7 +1,10 @@
 #include "server/device_io.h"
 
 #include <algorithm>
+#include <mutex>
+#include <vector>
 
+#include "core/packing.h"
 #include "core/status_macros.h"
 #include "proto/protocol.h"
 #include "server/out_of_memory.h"
@@ -20,10 +23,45 @@ absl::StatusOr<std::shared_ptr<std::byte[]>> NewStaging(int64_t size) {
   });
 }
 
+// The device's bytes that hold these packed elements.
+std::vector<std::byte> RoomForPacked(int64_t offset, int64_t size) {
+  return std::vector<std::byte>((offset % 2 + size + 1) / 2);
+}
+
+absl::Status WritePacked(const wire::Pieces& pieces, backends::Device& device, Memory& memory,
+                         int64_t offset) {
+  const int64_t size = wire::TotalSize(pieces);
+  std::vector<std::byte> packed = RoomForPacked(offset, size);
+  // A byte at either end may also belong to a range that another thread is writing.
+  static std::mutex shared_bytes;
+  std::unique_lock lock(shared_bytes, std::defer_lock);
+  if (offset % 2 == 1 || size % 2 == 1) {
+    lock.lock();
+    TD_RETURN_IF_ERROR(device.Read(memory, offset / 2, packed));
+  }
+  int64_t next = offset % 2;
+  for (const wire::Bytes piece : pieces) {
+    PackElements(piece, packed.data(), next);
+    next += std::ssize(piece);
+  }
+  return device.Write(packed, memory, offset / 2);
+}
+
+absl::Status ReadPacked(const StoredTensor& source, int64_t offset, std::span<std::byte> out) {
+  std::vector<std::byte> packed = RoomForPacked(offset, std::ssize(out));
+  TD_RETURN_IF_ERROR(source.device->Read(*source.memory, offset / 2, packed));
+  UnpackElements(packed.data(), offset % 2, out);
+  return {};
+}
+
 }  // namespace
 
-absl::Status WritePieces(const wire::Pieces& pieces, backends::Device& device, Memory& memory,
+absl::Status WritePieces(const wire::Pieces& pieces, const Buffer& buffer, Memory& memory,
                          int64_t offset) {
+  backends::Device& device = buffer.device;
+  if (IsPacked(*buffer.shape)) {
+    return UnlessOutOfMemory([&] { return WritePacked(pieces, device, memory, offset); });
+  }
   if (memory.host_data() != nullptr) {
     wire::CopyPieces(pieces, std::span(memory.host_data(), memory.size()), offset);
     return {};
@@ -42,6 +80,9 @@ absl::Status WritePieces(const wire::Pieces& pieces, backends::Device& device, M
 }
 
 absl::Status ReadInto(const StoredTensor& source, int64_t offset, std::span<std::byte> out) {
+  if (IsPacked(*source.shape)) {
+    return UnlessOutOfMemory([&] { return ReadPacked(source, offset, out); });
+  }
   const std::byte* data = source.memory->host_data();
   if (data == nullptr) return source.device->Read(*source.memory, offset, out);
   wire::CopyFromFar(wire::Bytes(data + offset, out.size()), out.data());
@@ -50,18 +91,20 @@ absl::Status ReadInto(const StoredTensor& source, int64_t offset, std::span<std:
 
 absl::StatusOr<HostBytes> ReadRange(const StoredTensor& source, int64_t offset, int64_t size) {
   if (size == 0) return HostBytes{};
-  if (const std::byte* data = source.memory->host_data()) {
+  if (const std::byte* data = source.memory->host_data(); data && !IsPacked(*source.shape)) {
     return HostBytes{wire::Bytes(data + offset, size), source.memory};
   }
   TD_ASSIGN_OR_RETURN(std::shared_ptr<std::byte[]> staging, NewStaging(size));
   const std::span out(staging.get(), size);
-  TD_RETURN_IF_ERROR(source.device->Read(*source.memory, offset, out));
+  TD_RETURN_IF_ERROR(ReadInto(source, offset, out));
   return HostBytes{out, std::move(staging)};
 }
 
 absl::Status CopyBetweenDevices(const StoredTensor& source, backends::Device& device,
                                 Memory& memory, const std::function<bool()>& abandoned) {
-  const int64_t total = source.shape->byte_size();
+  const int64_t total = DeviceBytes(*source.shape);
+  const StoredTensor as_bytes = {std::make_shared<Shape>(ElementType::kU8, Dims{total}),
+                                 source.device, source.memory};
   for (int64_t offset = 0; offset < total; offset += wire::kMaxRangeBytes) {
     if (abandoned()) return absl::CancelledError("the copy was cancelled");
     const int64_t size = std::min(wire::kMaxRangeBytes, total - offset);
@@ -69,7 +112,7 @@ absl::Status CopyBetweenDevices(const StoredTensor& source, backends::Device& de
       TD_RETURN_IF_ERROR(
           source.device->Read(*source.memory, offset, std::span(data + offset, size)));
     } else {
-      TD_ASSIGN_OR_RETURN(const HostBytes piece, ReadRange(source, offset, size));
+      TD_ASSIGN_OR_RETURN(const HostBytes piece, ReadRange(as_bytes, offset, size));
       TD_RETURN_IF_ERROR(device.Write(piece.bytes, memory, offset));
     }
   }

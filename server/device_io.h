@@ -1,4 +1,5 @@
-// Moves bytes into, out of and between devices' memory. All of these block.
+// Moves bytes into, out of and between devices' memory. All of these block. Offsets and sizes count
+// bytes as they travel, also where a device packs them.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -13,7 +14,8 @@
 
 namespace tensord::server {
 
-absl::Status WritePieces(const wire::Pieces& pieces, backends::Device& device, Memory& memory,
+// `memory` is what `buffer` will be set to.
+absl::Status WritePieces(const wire::Pieces& pieces, const Buffer& buffer, Memory& memory,
                          int64_t offset);
 
 absl::Status ReadInto(const StoredTensor& source, int64_t offset, std::span<std::byte> out);

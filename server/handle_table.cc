@@ -6,6 +6,7 @@
 #include <random>
 #include <utility>
 
+#include "core/packing.h"
 #include "core/status_macros.h"
 #include "proto/protocol.h"
 #include "server/out_of_memory.h"
@@ -121,7 +122,7 @@ HandleTable::Totals HandleTable::Count() const {
     const auto* buffer = std::get_if<std::shared_ptr<Buffer>>(&entry);
     if (buffer == nullptr || !(*buffer)->has_value()) continue;
     ++totals.tensors;
-    totals.tensor_bytes += (*buffer)->shape->byte_size();
+    totals.tensor_bytes += DeviceBytes(*(*buffer)->shape);
   }
   return totals;
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/packing.h"
 #include "core/status_macros.h"
 #include "server/allotment.h"
 #include "server/program_cost.h"
@@ -60,7 +61,7 @@ std::shared_ptr<const LoadedProgram> MakeLoadedProgram(backends::Device& device,
   const Signature& signature = plan->signature;
   program->parameters = Shape::Tuple(signature.parameters).Leaves();
   for (const Shape& leaf : signature.result.Leaves()) {
-    program->results.push_back({std::make_shared<Shape>(leaf), leaf.byte_size()});
+    program->results.push_back({std::make_shared<Shape>(leaf), DeviceBytes(leaf)});
   }
   for (const Alias& alias : signature.aliases) {
     program->results[alias.result].aliased_parameter = alias.parameter;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <utility>
 
+#include "core/packing.h"
 #include "core/status_macros.h"
 #include "proto/convert.h"
 #include "server/device_io.h"
@@ -34,7 +35,7 @@ void FillFromRequest(Buffer& buffer, const MemoryPromise::Outcome& memory,
                      const std::string& data) {
   if (!memory.ok()) return buffer.Set(memory);
   const absl::Status written =
-      data.empty() ? absl::OkStatus() : buffer.device.Write(wire::AsBytes(data), **memory, 0);
+      data.empty() ? absl::OkStatus() : WritePieces({wire::AsBytes(data)}, buffer, **memory, 0);
   written.ok() ? buffer.SetFilled(*memory) : buffer.Set(written);
 }
 
@@ -54,8 +55,7 @@ absl::Status FinishDownload(Transfers& transfers, uint64_t id, const StoredTenso
   if (bytes == 0) return {};
   transfers.traffic().downloaded += bytes;
   reply.mutable_data()->resize(bytes);
-  return source.device->Read(*source.memory, 0,
-                             std::as_writable_bytes(std::span(*reply.mutable_data())));
+  return ReadInto(source, 0, std::as_writable_bytes(std::span(*reply.mutable_data())));
 }
 
 }  // namespace
@@ -130,7 +130,8 @@ absl::Status Session::Upload(v1::UploadRequest& request, const CallPtr& call) {
   ExpectFilling(request.tensor(), buffer, call, [](v1::Reply& reply) -> v1::TensorInfo& {
     return *reply.mutable_upload()->mutable_tensor();
   });
-  const std::shared_ptr<MemoryPromise> reservation = Reserve(*device, bytes, call);
+  const std::shared_ptr<MemoryPromise> reservation =
+      Reserve(*device, DeviceBytes(*buffer->shape), call);
   if (data_follows) {
     transfers_->BeginUpload(call->id(), buffer, *reservation);
   } else {
@@ -175,7 +176,7 @@ absl::Status Session::Copy(const v1::CopyRequest& request, const CallPtr& call) 
   });
   // On one device both share the memory, since a donation never overwrites what another holds.
   const std::shared_ptr<MemoryPromise> reservation =
-      device == &source->device ? nullptr : Reserve(*device, result->shape->byte_size(), call);
+      device == &source->device ? nullptr : Reserve(*device, DeviceBytes(*result->shape), call);
   // The result is always set by a job. Setting it here would recurse down a chain of copies.
   const auto submit =
       std::bind_front(&JobThreads::Submit, &machine_.copy_threads, std::cref(allotment_.tenant));

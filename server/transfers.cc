@@ -108,7 +108,7 @@ absl::Status Transfers::Receive(uint64_t id, int64_t offset, const wire::Pieces&
 
   traffic_.uploaded += size;
   // A device's failure belongs to the tensor, and not to the call that carried these bytes.
-  const absl::Status written = WritePieces(data, upload->buffer->device, *upload->memory, offset);
+  const absl::Status written = WritePieces(data, *upload->buffer, *upload->memory, offset);
   if (!written.ok()) upload->buffer->Set(written);
   lock.lock();
   upload->missing_bytes -= size;

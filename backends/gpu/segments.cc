@@ -1,9 +1,10 @@
 #include "backends/gpu/segments.h"
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/hash/hash.h>
 
 #include <algorithm>
 #include <set>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -87,7 +88,8 @@ class Segment final : public Operation {
   Stream capture_stream_;
   std::vector<Slice> buffers_;  // The start of each that the leaves use.
   std::vector<std::byte*> addresses_;
-  absl::flat_hash_map<std::vector<std::byte*>, Recording> recordings_;
+  std::unordered_map<std::vector<std::byte*>, Recording, absl::Hash<std::vector<std::byte*>>>
+      recordings_;
   int64_t uses_ = 0;
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/status/statusor.h>
 
 #include <atomic>
@@ -9,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "backends/device.h"
@@ -89,7 +89,8 @@ class MemoryPool {
   const std::unique_ptr<BlockSource> source_;
 
   mutable std::mutex mutex_;
-  absl::flat_hash_map<int64_t, std::vector<FreeBlock>> free_blocks_;  // Min-heaps.
+  // Min-heaps. Unlike Abseil's, this table stays whole if there is no memory to grow it.
+  std::unordered_map<int64_t, std::vector<FreeBlock>> free_blocks_;
   int64_t used_bytes_ = 0;
   int64_t peak_used_bytes_ = 0;
   int64_t pooled_bytes_ = 0;

@@ -41,18 +41,23 @@ Json ProgramJson(const ProgramInfo& info, const std::string& target) {
           {"flops", statistics.flops},
           {"scratch_bytes", info.scratch_bytes},
           {"constant_bytes", statistics.constant_bytes},
-          {"passes", statistics.passes}};
+          {"passes", statistics.passes},
+          {"near_misses", statistics.near_misses}};
 }
 
 // With optimised HLO, the text is a program that can be run: the rest becomes its comments.
 std::string DescribeProgram(const ProgramInfo& info, const std::string& target, bool json) {
   Json fields = ProgramJson(info, target);
-  if (info.optimized_hlo.empty()) return FieldsText(fields, json);
   if (json) {
-    fields["optimized_hlo"] = info.optimized_hlo;
+    if (!info.optimized_hlo.empty()) fields["optimized_hlo"] = info.optimized_hlo;
     return JsonText(fields);
   }
+  fields.erase("near_misses");
   std::string summary = FieldsText(fields, json);
+  for (const std::string& miss : info.statistics.near_misses) {
+    summary += TableText({{"near miss:", miss}});
+  }
+  if (info.optimized_hlo.empty()) return summary;
   summary.pop_back();
   return absl::StrCat("// ", absl::StrReplaceAll(summary, {{"\n", "\n// "}}), "\n\n",
                       info.optimized_hlo);

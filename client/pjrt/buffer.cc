@@ -6,6 +6,7 @@
 #include "client/pjrt/table.h"
 #include "client/pjrt/values.h"
 #include "client/process.h"
+#include "core/packing.h"
 #include "core/status_macros.h"
 
 namespace tensord::pjrt {
@@ -90,7 +91,7 @@ void AddBuffers(Table& table) {
   table.Answer<abi::BufferUnpaddedDimensions>(dims);
   table.Answer<abi::BufferDynamicDimensionIndices>([](Buffer) { return abi::List<size_t>(); });
   table.Answer<abi::BufferOnDeviceSizeInBytes>(
-      [](Buffer buffer) { return buffer.token() ? 0 : buffer.shape().byte_size(); });
+      [](Buffer buffer) { return buffer.token() ? 0 : DeviceBytes(buffer.shape()); });
   table.Answer<abi::BufferDevice>([](Buffer buffer) { return &buffer.device(); });
   table.Answer<abi::BufferMemory>([](Buffer buffer) { return &buffer.device().memory; });
   table.Answer<abi::BufferReadyEvent>(

@@ -5,6 +5,7 @@
 #include <ranges>
 #include <utility>
 
+#include "compiler/attention/kernel_type.h"
 #include "compiler/attention/replacer.h"
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
@@ -18,34 +19,7 @@ namespace {
 
 using hlo::Op;
 
-std::vector<WeightedSum> SumsOf(const Match& match) {
-  std::vector<WeightedSum> sums = {match.output};
-  for (const auto& sum : {match.query_gradient, match.key_gradient, match.value_gradient}) {
-    if (sum) sums.push_back(*sum);
-  }
-  return sums;
-}
-
-// Tensor cores take one 16-bit type. A CPU widens what it reads, whatever that is.
-std::optional<ElementType> KernelType(const Match& match, const Target& target) {
-  const auto is_float = [](Op x) {
-    return x->type() == ElementType::kF32 || (IsFloat(x->type()) && ByteWidth(x->type()) == 2);
-  };
-  const ElementType type = target.is_gpu() ? match.query.op->type() : ElementType::kF32;
-  for (const Element& x : {match.query, match.keys, match.values, match.output_gradient}) {
-    if (x.op == nullptr) continue;
-    if (!is_float(x.op) || (target.is_gpu() && x.op->type() != type)) return std::nullopt;
-  }
-  for (const WeightedSum& sum : SumsOf(match)) {
-    if (!is_float(sum.dot) || !is_float(sum.weights.op)) return std::nullopt;
-    // An f32 weight can be the sum of two bf16, but f16 lacks the range.
-    const bool too_wide = sum.weights.op->type() != type && type == ElementType::kF16;
-    const bool too_precise = sum.weights.op->type() != type && target.is_gpu() &&
-                             sum.dot->get<hlo::DotSpec>().precision != hlo::Precision::kDefault;
-    if (too_wide || too_precise) return std::nullopt;
-  }
-  return is_float(match.scores.op) ? std::optional(type) : std::nullopt;
-}
+constexpr int64_t kMinScoresToMention = 512;
 
 class AttentionFuser {
  public:
@@ -55,18 +29,24 @@ class AttentionFuser {
   absl::StatusOr<bool> Run() {
     for (const auto& op : computation_.instructions) {
       if (op->opcode != hlo::Opcode::kDot) continue;
-      if (std::optional<Match> match = MatchFromScores(op.get(), graph_, pool_))
-        Plan(*std::move(match));
+      absl::StatusOr<Match> match = MatchFromScores(op.get(), graph_, pool_);
+      const absl::Status outcome = match.ok() ? Plan(*std::move(match)) : match.status();
+      if (!outcome.ok() && !absl::IsNotFound(outcome) && ElementCount(*op) >= kMinScoresToMention) {
+        NoteNearMiss(module_, *op, "attention", std::string(outcome.message()));
+      }
     }
     if (sums_.empty()) return false;
     Replacements replacements;
-    return Rewrite(module_, computation_, [&](hlo::Builder& b, Op op) -> Op {
+    const auto replace = [&](hlo::Builder& b, Op op) -> Op {
       const auto found = sums_.find(op);
       if (found == sums_.end()) return nullptr;
       const auto [replacer, part, sum] = found->second;
       Op value = replacer->ValueOf(b, part, sum, replacements, job_.target);
       return replacements[op] = value;
-    });
+    };
+    TD_RETURN_IF_ERROR(Rewrite(module_, computation_, replace).status());
+    RestoreOrder(computation_);
+    return true;
   }
 
  private:
@@ -76,10 +56,18 @@ class AttentionFuser {
     size_t sum;
   };
 
+  // Such as a slice of a loop's state. It may move to wherever it is needed.
+  static bool IsViewOfParameter(Op op, int depth = 6) {
+    const bool is_simple = op->operands.empty() || IsView(*op) || StateElement(op) ||
+                           (op->rank() == 0 && Has(op->opcode, hlo::kElementwise));
+    return depth > 0 && is_simple && std::ranges::all_of(op->operands, [&](Op operand) {
+             return IsViewOfParameter(operand, depth - 1);
+           });
+  }
+
   // A part is built where its first sum stood.
   bool ComesBefore(const Element& input, const std::vector<WeightedSum>& sums) const {
-    return input.op->opcode == hlo::Opcode::kIota ||
-           std::ranges::all_of(sums, [&](const WeightedSum& sum) {
+    return IsViewOfParameter(input.op) || std::ranges::all_of(sums, [&](const WeightedSum& sum) {
              return graph_.order.at(input.op) < graph_.order.at(sum.result.op);
            });
   }
@@ -111,33 +99,35 @@ class AttentionFuser {
     return together || (add(kForKeys, match.key_gradient) && add(kForKeys, match.value_gradient));
   }
 
-  void Plan(Match match) {
-    const std::vector<WeightedSum> sums = SumsOf(match);
-    const std::optional<ElementType> type = KernelType(match, job_.target);
-    const AttentionSizes sizes = {.batch = Product(SizesOf(match.batch)),
-                                  .held = Product(SizesOf(match.rows)),
-                                  .streamed = SizeOf(match.key),
-                                  .depths = {SizeOf(match.depth), SizeOf(match.value_depth)}};
+  absl::Status Plan(Match match) {
+    const std::vector<WeightedSum> sums = match.Sums();
     const auto is_taken = [&](const WeightedSum& sum) { return sums_.contains(sum.result.op); };
-    if (!type || !SuitsAttentionKernel(sizes, *type, sums.size() > 1, job_.target) ||
-        std::ranges::any_of(sums | std::views::drop(match.has_output ? 0 : 1), is_taken) ||
+    if (std::ranges::any_of(sums | std::views::drop(match.has_output ? 0 : 1), is_taken) ||
         (sums.size() == 1 && IsForLibrary(match))) {
-      return;
+      return {};
     }
+    TD_ASSIGN_OR_RETURN(const ElementType type, KernelType(match, sums.size() > 1, job_));
     const std::optional<ScoreFunctions> logits = LogitFunctions(module_, match);
-    if (!logits) return;
-    std::vector<Part> parts = {{Part::Kind::kForward, {match.output}, *logits}};
     const ScoreFunctions visibility = VisibilityFunction(module_, match);
-    if (visibility.masked == nullptr || !AddGradients(match, parts)) return;
+    if (!logits || visibility.masked == nullptr) {
+      return absl::FailedPreconditionError(
+          "its logits are no short elementwise function of its scores and of other arrays");
+    }
+    std::vector<Part> parts = {{Part::Kind::kForward, {match.output}, *logits}};
+    if (!AddGradients(match, parts)) {
+      return absl::FailedPreconditionError(
+          "its backward pass is no short elementwise function of the softmax's gradient");
+    }
 
     const size_t first_part = match.has_output ? 0 : 1;
     Replacer& replacer =
-        replacers_.emplace_back(std::move(match), std::move(parts), visibility, *type);
+        replacers_.emplace_back(std::move(match), std::move(parts), visibility, type);
     for (size_t part = first_part; part < replacer.parts().size(); ++part) {
       for (size_t sum = 0; sum < replacer.parts()[part].sums.size(); ++sum) {
         sums_[replacer.parts()[part].sums[sum].result.op] = {&replacer, part, sum};
       }
     }
+    return {};
   }
 
   bool IsForLibrary(const Match& match) const {

@@ -1,7 +1,10 @@
 #include "compiler/attention/match.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 #include <map>
+#include <string>
 #include <utility>
 
 #include "compiler/index/dims.h"
@@ -54,13 +57,15 @@ class Matcher {
  public:
   Matcher(const Graph& graph, ExprPool& pool) : graph_(graph), pool_(pool) {}
 
-  std::optional<Match> Run(Op dot) && {
-    if (!IsFloat(dot->type()) || ElementCount(*dot) < 2 || !FindRegion(dot)) return std::nullopt;
+  absl::StatusOr<Match> Run(Op dot) && {
+    const absl::Status unrelated = absl::NotFoundError("");
+    if (!IsFloat(dot->type()) || ElementCount(*dot) < 2 || !FindRegion(dot)) return unrelated;
     Index index;
     for (const int64_t size : dot->dims()) index.push_back(pool_.Variable({.max = size - 1}));
     match_.scores = Element::At(dot, index, pool_);
-    if (!PlaceRegion() || !FindSoftmax() || !NameAxes(index) || !NameSums()) return std::nullopt;
-    return std::move(match_);
+    if (!PlaceRegion() || !FindSoftmax() || !NameAxes(index)) return unrelated;
+    if (obstacle_.empty() && NameSums()) return std::move(match_);
+    return WeighsValues() ? absl::FailedPreconditionError(obstacle_) : unrelated;
   }
 
  private:
@@ -70,6 +75,21 @@ class Matcher {
     Element other;
   };
 
+  // Keeps the first reason.
+  bool Refuse(std::string_view reason) {
+    if (obstacle_.empty()) obstacle_ = reason;
+    return false;
+  }
+
+  // A classifier has a softmax between dots too, but its gradient sums over the same matrix again.
+  bool WeighsValues() {
+    return std::ranges::any_of(exits_, [&](const auto& exit) {
+      const std::optional<Found> found = SumOf(exit.first, exit.second);
+      return found && found->other.DependsOn(match_.key) &&
+             BehindWidening(found->other).op != match_.keys.op;
+    });
+  }
+
   bool FindRegion(Op scores) {
     members_ = {scores};
     match_.region.insert(scores);
@@ -77,10 +97,15 @@ class Matcher {
       for (Op user : graph_.users.at(members_[i])) {
         if (user->opcode == Opcode::kDot) {
           exits_.emplace_back(user, members_[i]);
-        } else if (!user->shape.is_array() || members_.size() == kMaxRegion ||
+        } else if (members_.size() == kMaxRegion) {
+          Refuse("more is computed from its scores than a softmax and its gradient");
+        } else if (!user->shape.is_array() ||
                    !(Has(user->opcode, hlo::kElementwise) || Rearranges(*user) ||
                      user->opcode == Opcode::kBroadcast || user->opcode == Opcode::kReduce)) {
-          return false;
+          Refuse(user->opcode == Opcode::kTuple
+                     ? "its scores or weights are also a result"
+                     : absl::StrCat("its scores or weights also go to a ",
+                                    std::string(Name(user->opcode))));
         } else if (match_.region.insert(user).second) {
           members_.push_back(user);
         }
@@ -107,18 +132,40 @@ class Matcher {
 
   // The first maximum says which axis the keys are on, and what the logits are.
   bool FindSoftmax() {
-    const auto maximum = std::ranges::find_if(members_, [](Op op) {
-      return op->opcode == Opcode::kReduce && SimpleCombiner(*op->called[0]) == Opcode::kMaximum;
-    });
-    if (maximum == members_.end() || !places_.contains((*maximum)->operand(0))) return false;
+    const auto first_reduction = [&](Opcode combiner) {
+      return std::ranges::find_if(members_, [&](Op op) {
+        return op->opcode == Opcode::kReduce && SimpleCombiner(*op->called[0]) == combiner;
+      });
+    };
+    auto maximum = first_reduction(Opcode::kMaximum);
+    if (maximum == members_.end()) {
+      maximum = first_reduction(Opcode::kAdd);
+      if (maximum == members_.end() || (*maximum)->operand(0)->opcode != Opcode::kExp) return false;
+      Refuse("its softmax does not subtract each row's largest logit");
+    }
+    if (!places_.contains((*maximum)->operand(0))) return false;
     Element logits = places_[(*maximum)->operand(0)];
     const Index reduced = Variables(Picked(logits.index(), (*maximum)->dimensions()));
     if (reduced.size() != 1) return false;
     while (Rearranges(*logits.op) || ChangesPrecision(*logits.op)) logits = OperandOf(logits);
     match_.key = reduced[0];
     match_.logits = logits;
-    match_.probe = std::make_unique<SoftmaxProbe>(match_.scores.op, logits, match_.key);
+    match_.dropout = FindDropout();
+    match_.probe =
+        std::make_unique<SoftmaxProbe>(match_.scores.op, logits, match_.key, match_.dropout);
     return true;
+  }
+
+  // What lies between the softmax and the first dot that takes it.
+  Dropout FindDropout() {
+    SoftmaxProbe probe(match_.scores.op, match_.logits, match_.key);
+    for (const auto& [dot, weights] : exits_) {
+      if (!places_.contains(weights)) continue;
+      Element x = places_[weights];
+      Dropout steps = TakeDropout(x, match_.region);
+      if (probe.IsWeights(x)) return steps;
+    }
+    return {};
   }
 
   Expr Depth(int64_t size) {
@@ -185,36 +232,38 @@ class Matcher {
   }
 
   bool NameSums() {
+    constexpr char kOtherProduct[] = "its weights also go to another product";
+    constexpr char kNoSoftmax[] = "what weighs the values is not a softmax along the keys";
     std::vector<Found> over_rows;
     for (const auto& [dot, weights] : exits_) {
       const std::optional<Found> found = SumOf(dot, weights);
-      if (!found) return false;
+      if (!found) return Refuse(kOtherProduct);
       const WeightedSum& sum = found->sum;
       if (Spans(found->other, OfQueries(sum.depth)) && Spans(sum.result, OfKeys(sum.depth))) {
         over_rows.push_back(*found);
       } else if (!Spans(found->other, OfKeys(sum.depth)) ||
                  !Spans(sum.result, OfQueries(sum.depth))) {
-        return false;
-      } else if (match_.output.dot == nullptr && match_.probe->IsWeights(sum.weights)) {
+        return Refuse("its values do not have the batch and head axes of its keys");
+      } else if (match_.output.dot == nullptr && match_.probe->IsKeptWeights(sum.weights)) {
         match_.output = sum;
         match_.values = BehindWidening(found->other);
         match_.value_depth = sum.depth;
       } else if (!match_.query_gradient && BehindWidening(found->other) == match_.keys) {
         match_.query_gradient = sum;
       } else {
-        return false;
+        return Refuse(match_.output.dot == nullptr ? kNoSoftmax : kOtherProduct);
       }
     }
-    return (match_.output.dot != nullptr || SupposeOutput()) &&
-           std::ranges::all_of(over_rows,
-                               [&](const Found& found) { return NameSumOverRows(found); }) &&
-           FindOutputGradient();
+    if (match_.output.dot == nullptr && !SupposeOutput()) return Refuse(kNoSoftmax);
+    const auto is_named = [&](const Found& found) { return NameSumOverRows(found); };
+    return (std::ranges::all_of(over_rows, is_named) && FindOutputGradient()) ||
+           Refuse("its backward pass is not the gradient of its softmax");
   }
 
   bool NameSumOverRows(const Found& found) {
     const Element other = BehindWidening(found.other);
     if (!match_.value_gradient && found.sum.depth == match_.value_depth &&
-        match_.probe->IsWeights(found.sum.weights)) {
+        match_.probe->IsKeptWeights(found.sum.weights)) {
       match_.value_gradient = found.sum;
       match_.output_gradient = other;
       return true;
@@ -268,6 +317,7 @@ class Matcher {
   const Graph& graph_;
   ExprPool& pool_;
   Match match_;
+  std::string obstacle_;
   std::vector<Op> members_;               // Of the region, in the computation's order.
   std::vector<std::pair<Op, Op>> exits_;  // A dot, and the member that it takes.
   absl::flat_hash_map<Op, Element> places_;
@@ -277,15 +327,15 @@ class Matcher {
 
 }  // namespace
 
-Graph::Graph(const hlo::Computation& computation) {
-  for (const auto& op : computation.instructions) {
-    order.emplace(op.get(), order.size());
-    users[op.get()];
-    for (Op operand : op->operands) users[operand].push_back(op.get());
+std::vector<WeightedSum> Match::Sums() const {
+  std::vector<WeightedSum> sums = {output};
+  for (const auto& sum : {query_gradient, key_gradient, value_gradient}) {
+    if (sum) sums.push_back(*sum);
   }
+  return sums;
 }
 
-std::optional<Match> MatchFromScores(Op dot, const Graph& graph, ExprPool& pool) {
+absl::StatusOr<Match> MatchFromScores(Op dot, const Graph& graph, ExprPool& pool) {
   return Matcher(graph, pool).Run(dot);
 }
 

@@ -3,11 +3,13 @@
 //   S = Q K^T      Z = f(S)      P = softmax(Z)      O = P V
 //   dP = dO V^T    dZ = P (dP - sum(P dP))    dS = g(dZ)    dQ = dS K    dK = dS^T Q    dV = P^T dO
 //
-// f and g are any elementwise functions, of other arrays and of positions too.
+// f and g are any elementwise functions, of other arrays and of positions too. Dropout may scale P
+// where O and dV use it, and then scales dP as well.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
+#include <absl/status/statusor.h>
 
 #include <memory>
 #include <optional>
@@ -15,16 +17,9 @@
 
 #include "compiler/attention/elements.h"
 #include "compiler/attention/softmax_probe.h"
+#include "compiler/pass.h"
 
 namespace tensord::compiler::attention {
-
-// Who uses each instruction of a computation, and where each stands in it.
-struct Graph {
-  explicit Graph(const hlo::Computation& computation);
-
-  absl::flat_hash_map<hlo::Op, std::vector<hlo::Op>> users;
-  absl::flat_hash_map<hlo::Op, int64_t> order;
-};
 
 // A dot that sums over an array of the size of the scores.
 struct WeightedSum {
@@ -46,6 +41,7 @@ struct Match {
   // All that is computed from the scores, up to the weighted sums.
   absl::flat_hash_set<hlo::Op> region;
   std::unique_ptr<SoftmaxProbe> probe;
+  Dropout dropout;
 
   Element query;
   Element keys;
@@ -59,9 +55,12 @@ struct Match {
   std::optional<WeightedSum> query_gradient;
   std::optional<WeightedSum> key_gradient;
   std::optional<WeightedSum> value_gradient;
+
+  std::vector<WeightedSum> Sums() const;  // The output comes first.
 };
 
-// Nothing unless all that uses the scores is part of this pattern.
-std::optional<Match> MatchFromScores(hlo::Op dot, const Graph& graph, ExprPool& pool);
+// All that uses the scores must be part of this pattern. The error is NOT_FOUND unless the program
+// comes close, and otherwise tells the user what is amiss.
+absl::StatusOr<Match> MatchFromScores(hlo::Op dot, const Graph& graph, ExprPool& pool);
 
 }  // namespace tensord::compiler::attention

@@ -4,10 +4,10 @@
 #include <limits>
 #include <utility>
 
-#include "compiler/attention/kernel_inputs.h"
 #include "compiler/attention/tile_table.h"
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
+#include "compiler/lowering/kernel_inputs.h"
 #include "compiler/lowering/matrices.h"
 #include "compiler/tiles/attention_schedule.h"
 
@@ -77,6 +77,7 @@ class Replacer::PartBuilder {
 
   void ChooseTiles() {
     spec_.softmax = part_.kind == Part::Kind::kForward;
+    spec_.dropout = spec_.softmax && !match_.dropout.empty();
     for (const WeightedSum& sum : part_.sums) {
       const bool needs_only_weights = spec_.softmax || IsValueGradient(sum);
       spec_.weighed.push_back(needs_only_weights ? 1 : 0);
@@ -86,7 +87,8 @@ class Replacer::PartBuilder {
     ScheduleAttention({.batch = Count(match_.batch),
                        .held = Count(held_),
                        .streamed = Count(streamed_),
-                       .depths = {Padded(match_.depth), Padded(match_.value_depth)}},
+                       .depths = {Padded(match_.depth), Padded(match_.value_depth)},
+                       .element_bytes = ByteWidth(replacer_.type_)},
                       target_, spec_);
   }
 
@@ -94,6 +96,7 @@ class Replacer::PartBuilder {
   void AddMatrices(const Element& x, const Index& side, Expr depth) {
     Op array = Arranged(b_, Current(x), Joined(Joined(match_.batch, side), {depth}));
     array = b_.Reshape(array, {Count(match_.batch), Count(side), SizeOf(depth)});
+    if (target_.is_gpu()) array = b_.Convert(array, replacer_.type_);
     if (!b_.status().ok()) return;
     array = PadToMultiple(b_, array, 2, DepthMultiple(target_));
     inputs_.Add(array, target_.is_gpu() ? DepthMultiple(target_) : Padded(depth));

@@ -14,6 +14,7 @@ using hlo::Opcode;
 
 constexpr ElementType kF32 = ElementType::kF32;
 constexpr size_t kMaxOps = 300;
+constexpr size_t kMaxMaskOps = 48;  // A mask that takes more is stored.
 constexpr size_t kMaxArrays = 12;
 // Logits from here down count as hidden. The second is for f16, which has none so low.
 constexpr double kHidden = -0.99e9;
@@ -81,6 +82,22 @@ class FunctionWriter {
     return written_[x] = value;
   }
 
+  Op AfterDropout(Op value) {
+    for (const DropoutStep& step : match_.dropout) {
+      Op other = Write(step.other);
+      if (other == nullptr) return nullptr;
+      Op zero = b_.Splat(kF32, 0);
+      if (step.opcode == Opcode::kSelect) {
+        value = step.keeps ? b_.Select(other, value, zero) : b_.Select(other, zero, value);
+        continue;
+      }
+      other = b_.Convert(other, kF32);
+      value = b_.Multiply(
+          value, step.opcode == Opcode::kDivide ? b_.Divide(b_.Splat(kF32, 1), other) : other);
+    }
+    return value;
+  }
+
   // True if `value` is zero wherever P is.
   bool VanishesWithWeight(Op value) const { return vanishing_.contains(value); }
 
@@ -116,8 +133,9 @@ class FunctionWriter {
     if (x.op == match_.scores.op) return x == match_.scores ? parameters()[0] : nullptr;
     if (of_gradient_ && match_.probe->IsWeights(x)) return Weight();
     if (of_gradient_ && match_.probe->IsGradientOfLogits(x)) {
-      if (Weight() == nullptr) return nullptr;
-      return Vanishing(b_.Multiply(Weight(), b_.Subtract(parameters()[1], parameters()[4])));
+      Op kept = AfterDropout(parameters()[1]);
+      if (Weight() == nullptr || kept == nullptr) return nullptr;
+      return Vanishing(b_.Multiply(Weight(), b_.Subtract(kept, parameters()[4])));
     }
     if (Rearranges(op) || ChangesPrecision(op)) return Write(OperandOf(x));
     const auto is_plain = [](ElementType type) {
@@ -158,6 +176,26 @@ class FunctionWriter {
     return is_zero ? Vanishing(value) : value;
   }
 
+  bool IsCheapByScore(const Element& x) const {
+    return Has(x.op->opcode, hlo::kElementwise) && !Has(x.op->opcode, hlo::kCostly) &&
+           x.DependsOn(match_.key) &&
+           std::ranges::any_of(match_.rows, [&](Expr row) { return x.DependsOn(row); });
+  }
+
+  // As that of random bits is.
+  bool IsLongComputation(const Element& x) const {
+    absl::flat_hash_set<Element> seen = {x};
+    for (std::vector<Element> open = {x}; !open.empty() && seen.size() <= kMaxMaskOps;) {
+      const Element next = open.back();
+      open.pop_back();
+      for (int64_t i = 0; i < std::ssize(next.op->operands); ++i) {
+        const Element operand = BehindViews(OperandOf(next, i));
+        if (IsCheapByScore(operand) && seen.insert(operand).second) open.push_back(operand);
+      }
+    }
+    return seen.size() > kMaxMaskOps;
+  }
+
   // What differs from score to score is computed in the kernel, if that is cheap. What differs only
   // by query or only by key is small, and is loaded.
   Op FromOtherArrays(Element x) {
@@ -168,11 +206,8 @@ class FunctionWriter {
     for (const Mask& mask : assumed_) {
       if (mask.source == x && !mask.hidden_from) return b_.Splat(op.type(), mask.shows ? 1 : 0);
     }
-    const bool by_score =
-        x.DependsOn(match_.key) &&
-        std::ranges::any_of(match_.rows, [&](Expr row) { return x.DependsOn(row); });
-    if (by_score && Has(op.opcode, hlo::kElementwise) && !Has(op.opcode, hlo::kCostly) &&
-        visited_ < kMaxOps / 2) {
+    if (IsCheapByScore(x) && visited_ < kMaxOps / 2 &&
+        (op.type() != ElementType::kPred || !IsLongComputation(x))) {
       std::vector<Op> operands;
       for (int64_t i = 0; i < std::ssize(op.operands); ++i)
         operands.push_back(Write(OperandOf(x, i)));
@@ -211,6 +246,10 @@ std::optional<ScoreFunctions> WriteFunctions(hlo::Module& module, const Match& m
       // Hidden tiles are skipped, so they must add nothing to a gradient.
       if (value == nullptr || (of_gradient && !writer.VanishesWithWeight(value)))
         return std::nullopt;
+    }
+    if (!of_gradient && !match.dropout.empty() &&
+        values.emplace_back(writer.AfterDropout(writer.b().Splat(kF32, 1))) == nullptr) {
+      return std::nullopt;
     }
     roots.push_back(writer.b().Tuple(values));
   }

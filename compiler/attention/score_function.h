@@ -19,7 +19,7 @@ struct ScoreFunctions {
   std::vector<Element> arrays;
 };
 
-// They give the logit.
+// They give the logit and, if there is dropout, its factor.
 std::optional<ScoreFunctions> LogitFunctions(hlo::Module& module, const Match& match);
 
 // They give these weights of a gradient. Between dP and the arrays they take three more values of

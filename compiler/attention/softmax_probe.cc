@@ -53,10 +53,15 @@ std::optional<double> Apply(const hlo::Instruction& op, double a, double b) {
 
 }  // namespace
 
-SoftmaxProbe::SoftmaxProbe(hlo::Op scores, const Element& logits, Expr key)
-    : scores_(scores), logits_(logits), key_(key) {}
+SoftmaxProbe::SoftmaxProbe(hlo::Op scores, const Element& logits, Expr key, Dropout dropout)
+    : scores_(scores), logits_(logits), key_(key), dropout_(std::move(dropout)) {}
 
 bool SoftmaxProbe::IsWeights(const Element& x) { return Gives(x, Softmax()); }
+
+bool SoftmaxProbe::IsKeptWeights(const Element& x) {
+  const std::optional<Element> weights = BeforeDropout(x, dropout_);
+  return weights && IsWeights(*weights);
+}
 
 bool SoftmaxProbe::IsGradientOfLogits(const Element& x) {
   Row row = Softmax();
@@ -87,12 +92,12 @@ std::optional<Row> SoftmaxProbe::Compute(const Element& x) {
     if (size == 0 || size == 1 || size == 2 || std::isinf(size)) return Filled(*number);
     return std::nullopt;
   }
-  if (op.opcode == Opcode::kDot) {
-    if (weights_gradient_.op == nullptr && x.op != scores_ &&
-        ElementCount(op) == ElementCount(*logits_.op) && IsDense(x)) {
-      weights_gradient_ = x;
+  if (const auto dot = BeforeDropout(x, dropout_); dot && dot->op->opcode == Opcode::kDot) {
+    if (weights_gradient_.op == nullptr && dot->op != scores_ &&
+        ElementCount(*dot->op) == ElementCount(*logits_.op) && IsDense(*dot)) {
+      weights_gradient_ = *dot;
     }
-    return x == weights_gradient_ ? std::optional(kWeightsGradient) : std::nullopt;
+    return dot == weights_gradient_ ? std::optional(kWeightsGradient) : std::nullopt;
   }
   if (Rearranges(op) || op.opcode == Opcode::kBroadcast) return Evaluate(OperandOf(x));
   if (op.opcode == Opcode::kReduce) return Reduce(x);

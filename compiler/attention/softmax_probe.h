@@ -10,18 +10,20 @@
 #include <array>
 #include <optional>
 
-#include "compiler/attention/elements.h"
+#include "compiler/attention/dropout.h"
 
 namespace tensord::compiler::attention {
 
 class SoftmaxProbe {
  public:
   // The softmax runs along `key`.
-  SoftmaxProbe(hlo::Op scores, const Element& logits, Expr key);
+  SoftmaxProbe(hlo::Op scores, const Element& logits, Expr key, Dropout dropout = {});
 
   // Whether `x` is P = softmax(logits).
   bool IsWeights(const Element& x);
-  // Whether `x` is P (dP - sum(P dP)), where dP is some dot.
+  // Whether it is P after the dropout.
+  bool IsKeptWeights(const Element& x);
+  // Whether `x` is P (dP - sum(P dP)), where dP is some dot after the dropout.
   bool IsGradientOfLogits(const Element& x);
   // That dot, once the answer has been yes.
   const Element& weights_gradient() const { return weights_gradient_; }
@@ -37,6 +39,7 @@ class SoftmaxProbe {
   hlo::Op scores_;
   Element logits_;
   Expr key_;
+  Dropout dropout_;
   Element weights_gradient_;
   absl::flat_hash_map<Element, std::optional<Row>> known_;
 };

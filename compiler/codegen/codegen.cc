@@ -36,11 +36,7 @@ absl::Status GenerateModule(const std::vector<KernelSource>& sources, Machine& m
     } else if (const auto* loop = std::get_if<LoopKernel>(&sources[i])) {
       plan.kernels[i] = EmitLoop(*module, machine, symbol, *loop);
     } else if (const auto* tiles = std::get_if<TileKernel>(&sources[i])) {
-      plan.kernels[i] = tiles->op->opcode == hlo::Opcode::kAttention
-                            ? EmitAttention(*module, machine, symbol, *tiles)
-                        : tiles->op->opcode == hlo::Opcode::kRaggedGemm
-                            ? EmitRaggedGemm(*module, machine, symbol, *tiles)
-                            : EmitThinProduct(*module, machine, symbol, *tiles->op);
+      plan.kernels[i] = EmitTileKernel(*module, machine, symbol, *tiles);
     } else {
       plan.kernels[i] = EmitRadixPass(*module, machine, symbol, std::get<RadixPass>(sources[i]));
     }

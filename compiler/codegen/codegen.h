@@ -50,16 +50,15 @@ struct LoopKernel {
   double nanoseconds = 0;
 };
 
-// An `attention`, a `thin-product` or a GPU's `ragged-gemm`. Its buffers are the operands, then the
-// results.
+// An `attention`, a `weights-product`, an `int8-product` or a GPU's `ragged-gemm`. Its buffers are
+// the operands, then the results.
 struct TileKernel {
   const hlo::Instruction* op = nullptr;
   bool use_wgmma = false;
 };
 
 // As if no tile were hidden.
-double AttentionFlops(const hlo::Instruction& op);
-double ThinProductFlops(const hlo::Instruction& op);
+double TileKernelFlops(const hlo::Instruction& op);
 // Whether code for this target may use Hopper's instructions for tensor cores.
 bool HasWgmma(const Target& target);
 

@@ -17,12 +17,15 @@ Kernel EmitRadixPass(llvm::Module& module, const Machine& machine, const std::st
                      const RadixPass& pass);
 Kernel EmitLoop(llvm::Module& module, const Machine& machine, const std::string& symbol,
                 const LoopKernel& loop);
+// Any of those below, or of tiles/weights_kernels.h.
+Kernel EmitTileKernel(llvm::Module& module, const Machine& machine, const std::string& symbol,
+                      const TileKernel& source);
 Kernel EmitRaggedGemm(llvm::Module& module, const Machine& machine, const std::string& symbol,
                       const TileKernel& source);
 Kernel EmitAttention(llvm::Module& module, const Machine& machine, const std::string& symbol,
                      const TileKernel& source);
-Kernel EmitThinProduct(llvm::Module& module, const Machine& machine, const std::string& symbol,
-                       const hlo::Instruction& op);
+Kernel EmitInt8Product(llvm::Module& module, const Machine& machine, const std::string& symbol,
+                       const TileKernel& source);
 
 // The bodies of fusions with a sweep.
 void EmitScan(KernelFunction& function, ValueEmitter& values, const KernelAnalysis& kernel,

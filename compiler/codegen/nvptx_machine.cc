@@ -117,12 +117,16 @@ void HideOperandsOfExtremes(llvm::Function& function) {
   }
 }
 
-// The kernel may be launched while the one before it still runs. It first waits until that one has
-// ended and its stores can be seen, and then lets the next one be launched. These have a block of
-// their own, out of which LLVM moves no load.
+// The kernel may be launched while the one before it still runs. Before it touches memory it waits
+// until that one has ended and its stores can be seen, and then lets the next one be launched.
+// These end a block, ahead of which LLVM moves no load.
 void WaitForPreviousKernel(llvm::Function& kernel) {
   llvm::BasicBlock& entry = kernel.getEntryBlock();
-  entry.splitBasicBlock(entry.getFirstNonPHIOrDbgOrAlloca());
+  entry.splitBasicBlock(llvm::find_if(entry, [](const llvm::Instruction& instruction) {
+    const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+    const bool is_prefetch = call != nullptr && call->onlyAccessesInaccessibleMemory();
+    return instruction.isTerminator() || (instruction.mayReadOrWriteMemory() && !is_prefetch);
+  }));
   Ir ir(entry.getTerminator());
   auto* type = llvm::FunctionType::get(ir.getVoidTy(), false);
   for (const char* instruction : {"griddepcontrol.wait;", "griddepcontrol.launch_dependents;"}) {

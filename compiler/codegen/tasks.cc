@@ -45,6 +45,11 @@ Kernel KernelFunction::Finish(double nanoseconds) {
   return kernel_;
 }
 
+Value KernelFunction::TaskNumber() {
+  Value first = function_->getArg(function_->arg_size() - 1);
+  return ir_.CreateAdd(first, ir_.CreateZExt(gpu_->BlockId(ir_), first->getType()));
+}
+
 void KernelFunction::ForEachWorker(int64_t count, Nest::LoopBody body) {
   const int threads = kernel_.block_threads;
   const int64_t tasks = CeilDivide(count, threads);
@@ -53,8 +58,7 @@ void KernelFunction::ForEachWorker(int64_t count, Nest::LoopBody body) {
     if (count == 1) return body(nest_.pool().Constant(0));
     return nest_.Loop(function_->getArg(1), function_->getArg(2), count, body);
   }
-  Value first = function_->getArg(function_->arg_size() - 1);
-  Value task = ir_.CreateAdd(first, ir_.CreateZExt(gpu_->BlockId(ir_), first->getType()));
+  Value task = TaskNumber();
   task = ir_.CreateSub(task, IntLike(task, earlier_tasks));
   const auto emit = [&] {
     nest_.Seal();  // No other body may find its values.

@@ -30,6 +30,9 @@ class KernelFunction {
   // The first buffers, all marked so.
   Values ConstantBuffers(int count);
 
+  // On a GPU, the i64 number of the block's task among those of all bodies.
+  Value TaskNumber();
+
   // Lets a GPU's kernel have several bodies, each with tasks of its own.
   void ExpectSeveralBodies() { has_several_bodies_ = true; }
 

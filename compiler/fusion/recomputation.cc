@@ -14,10 +14,14 @@ using hlo::Opcode;
 constexpr double kMaxRecomputation = 4;
 // Fewer evaluations than this cost less than another kernel.
 constexpr double kNegligibleEvaluations = 2048;
+constexpr double kNegligibleGpuEvaluations = 16384;
 constexpr double kMaxExtraBytes = 1.25;
 constexpr int kMaxIndexOnlyWork = 8;
 // A GPU does about this much arithmetic in the time that it takes to move an element.
 constexpr int kMaxGpuWork = 32;
+// So does a CPU, where an array is too large for its caches.
+constexpr int kMaxCpuWork = 12;
+constexpr int64_t kCpuCachedBytes = int64_t{4} << 20;
 constexpr int kCostlyOpWork = 9;
 constexpr int kMaxGpuPadReads = 6;
 constexpr int kMaxGpuEdgeReads = 50;  // Where edges cost only a select for each load.
@@ -103,7 +107,7 @@ bool RecomputationCosts::IsWorthRecomputing(const Instruction& op, double evalua
   if (evaluations <= elements * 1.01) return true;
   if (IsLoopReduce(op)) return false;
   if (PassesOn(op) || op.opcode == Opcode::kIota || op.opcode == Opcode::kDynamicSlice ||
-      evaluations <= kNegligibleEvaluations) {
+      evaluations <= (on_gpu_ ? kNegligibleGpuEvaluations : kNegligibleEvaluations)) {
     return true;
   }
   if (op.opcode == Opcode::kPad) {
@@ -121,7 +125,9 @@ bool RecomputationCosts::IsWorthRecomputing(const Instruction& op, double evalua
   // It must read no more than its stored result would be.
   const int64_t size = op.shape.byte_size();
   const bool is_own_source = !recipe.sources.empty() && recipe.sources[0].array == &op;
-  if (on_gpu_ && !is_own_source && IsNoLarger(recipe.Bytes(), size)) return true;
+  const bool is_fast_enough = on_gpu_ || (size > kCpuCachedBytes && recipe.work <= kMaxCpuWork &&
+                                          evaluations <= 2 * elements);
+  if (is_fast_enough && !is_own_source && IsNoLarger(recipe.Bytes(), size)) return true;
   int64_t bytes = 0;
   for (size_t i = 0; i < op.operands.size(); ++i) {
     const bool repeated = i > 0 && op.operands[i] == op.operands[i - 1];

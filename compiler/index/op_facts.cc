@@ -138,8 +138,14 @@ const hlo::Instruction* BehindAliases(const hlo::Instruction* op) {
 }
 
 bool IsInvariantState(const hlo::Computation& body, const hlo::Instruction& op) {
-  return op.opcode == Opcode::kGetTupleElement && op.operand(0)->opcode == Opcode::kParameter &&
-         body.root->operand(op.number()) == &op;
+  return StateElement(&op) && body.root->operand(op.number()) == &op;
+}
+
+std::optional<int64_t> StateElement(const hlo::Instruction* op) {
+  if (op->opcode != Opcode::kGetTupleElement || op->operand(0)->opcode != Opcode::kParameter) {
+    return std::nullopt;
+  }
+  return op->number();
 }
 
 bool IsBlockScan(const hlo::Instruction& op) {

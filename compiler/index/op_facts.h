@@ -60,6 +60,9 @@ int64_t DestinationCount(const hlo::Instruction& op);
 // True if `op` reads an element of a loop's state that the body passes on unchanged.
 bool IsInvariantState(const hlo::Computation& body, const hlo::Instruction& op);
 
+// The number of the element of a loop's state that `op` reads, if it reads one.
+std::optional<int64_t> StateElement(const hlo::Instruction* op);
+
 // A cumulative reduction along axis 2 of [outer, blocks, block, inner], as ExpandScans leaves it.
 bool IsBlockScan(const hlo::Instruction& op);
 // Shorter axes are left to the ordinary reduce-window.
@@ -80,7 +83,8 @@ std::vector<hlo::Instruction*> ResultsOf(const hlo::Computation& computation);
 
 // Each of these is a step by itself, with a kernel from compiler/tiles.
 inline bool IsTileKernel(hlo::Opcode opcode) {
-  return opcode == hlo::Opcode::kAttention || opcode == hlo::Opcode::kThinProduct;
+  return opcode == hlo::Opcode::kAttention || opcode == hlo::Opcode::kWeightsProduct ||
+         opcode == hlo::Opcode::kInt8Product;
 }
 
 }  // namespace tensord::compiler

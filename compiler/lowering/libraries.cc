@@ -24,43 +24,6 @@ using hlo::Opcode;
 // Below this, generated code that fuses with its neighbours is the faster.
 constexpr int64_t kMinConvolutionMultiplyAdds = int64_t{1} << 15;
 
-// A value that a library reads, in the memory of `base`: itself, or the array that it is a view of.
-struct LibraryInput {
-  Op value;
-  Op base;
-};
-
-// Copies all that `root` is computed from, back to `inputs`, into a library-call.
-Op OutlineCall(Builder& outer, int64_t id, Op root, const std::vector<LibraryInput>& inputs) {
-  Builder inner(outer.module(), "library");
-  absl::flat_hash_map<Op, Op> copies;
-  absl::flat_hash_map<Op, Op> parameters;
-  std::vector<Op> arguments;
-  // Each input has its own views, since one's base may lie among another's.
-  const auto copy_views = [&](auto& self, Op op, Op base) -> Op {
-    if (op != base) {
-      return inner.MakeWithShape(op->opcode, op->shape, {self(self, op->operand(0), base)},
-                                 op->attributes);
-    }
-    Op& parameter = parameters[base];
-    if (parameter == nullptr) parameter = inner.Parameter(arguments.emplace_back(base)->shape);
-    return parameter;
-  };
-  for (const auto& [value, base] : inputs) {
-    copies[value] = copy_views(copy_views, value, base);
-  }
-  const auto copy = [&](auto& self, Op op) -> Op {
-    if (const auto found = copies.find(op); found != copies.end()) return found->second;
-    std::vector<Op> operands;
-    for (Op operand : op->operands) operands.push_back(self(self, operand));
-    return copies[op] =
-               inner.MakeWithShape(op->opcode, op->shape, operands, op->attributes, op->called);
-  };
-  hlo::Computation* computation = inner.Finish(copy(copy, root));
-  outer.Update(inner.status());
-  return outer.Make(Opcode::kLibraryCall, arguments, hlo::Number{id}, {computation});
-}
-
 class LibraryChooser {
  public:
   LibraryChooser(hlo::Module& module, const Job& job)
@@ -113,14 +76,9 @@ class LibraryChooser {
       case Kind::kRagged:
         return MakeRaggedGemm(b, choice.id, *MatchRaggedProduct(op), job_);
       case Kind::kAttention:
-        break;
+        return MakeLibraryAttention(b, choice.id, op, *MatchAttention(op, exclusive));
     }
-    const Attention match = *MatchAttention(op, exclusive);
-    std::vector<LibraryInput> inputs;
-    for (const auto* operand : {&match.query, &match.key, &match.value}) {
-      inputs.push_back({operand->value, AttentionView(*operand)->base});
-    }
-    return OutlineCall(b, choice.id, op, inputs);
+    return nullptr;
   }
 
  private:
@@ -239,7 +197,14 @@ class LibraryChooser {
 absl::StatusOr<bool> CallLibraries(hlo::Module& module, const Job& job) {
   if (!IsEnabled(job.options, kVendorLibraries)) return false;
   LibraryChooser chooser(module, job);
-  for (const hlo::Computation* computation : StepComputations(module)) chooser.Choose(*computation);
+  for (const hlo::Computation* computation : StepComputations(module)) {
+    chooser.Choose(*computation);
+    for (const auto& op : computation->instructions) {
+      if (MatchRaggedProduct(op.get()) && !RaggedTypes(*op, job.target)) {
+        NoteNearMiss(module, *op, "a ragged product", "this device has none for its types");
+      }
+    }
+  }
   return RewriteSteps(module, [&](Builder& b, Op op) { return chooser.Replace(b, op); });
 }
 

@@ -206,4 +206,22 @@ Op MakeRaggedGemm(Builder& b, int32_t call_id, const RaggedProduct& match, const
                                      as_tf32 ? kPiecesForTf32 : kPiecesForF32, multiply));
 }
 
+Op MakeLibraryAttention(Builder& b, int32_t call_id, Op root, const Attention& match) {
+  const View query = *AttentionView(match.query);
+  const View key = *AttentionView(match.key);
+  const View value = *AttentionView(match.value);
+  const hlo::LibraryAttentionSpec spec = {
+      .call_id = call_id,
+      .query_dims = query.view.dims,
+      .value_dims = value.view.dims,
+      .query = {query.view.offset, query.view.strides},
+      .key = {key.view.offset, key.view.strides},
+      .value = {value.view.offset, value.view.strides},
+      .result_strides = AsHeads(StridedView::Of(root->shape), match.out.axes)->strides,
+      .scale = static_cast<float>(match.scale),
+      .causal = match.causal};
+  return b.MakeWithShape(Opcode::kLibraryAttention, root->shape, {query.base, key.base, value.base},
+                         spec);
+}
+
 }  // namespace tensord::compiler

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "compiler/compiler.h"
+#include "compiler/lowering/attention.h"
 #include "compiler/lowering/patterns.h"
 #include "compiler/lowering/ragged_products.h"
 
@@ -23,5 +24,9 @@ hlo::Op MakeScaledGemm(hlo::Builder& b, int32_t call_id, hlo::Op root, const Sca
 // For a dot that has RaggedTypes.
 hlo::Op MakeRaggedGemm(hlo::Builder& b, int32_t call_id, const RaggedProduct& match,
                        const Job& job);
+
+// For a match of MatchLibraryAttention.
+hlo::Op MakeLibraryAttention(hlo::Builder& b, int32_t call_id, hlo::Op root,
+                             const Attention& match);
 
 }  // namespace tensord::compiler

@@ -137,8 +137,12 @@ bool IsLargeEnoughForGemm(const hlo::Instruction& dot, const Target& target) {
 }
 
 bool MayLoseDigits(double multiply_adds, const Job& job) {
-  return job.target.is_gpu() && multiply_adds >= kMinMultiplyAddsToLoseDigits &&
+  return job.target.is_gpu() && IsLargeEnoughToLoseDigits(multiply_adds) &&
          IsEnabled(job.options, kTf32);
+}
+
+bool IsLargeEnoughToLoseDigits(double multiply_adds) {
+  return multiply_adds >= kMinMultiplyAddsToLoseDigits;
 }
 
 bool SuitsInt8Gemm(const hlo::Instruction& dot, const Target& target) {

@@ -31,6 +31,7 @@ bool IsLargeEnoughForGemm(const hlo::Instruction& dot, const Target& target);
 // Whether a product of this size may use tensor cores that keep fewer digits than f32 has, unless
 // it asks for more precision: TF32 operands, or the short sums of f8.
 bool MayLoseDigits(double multiply_adds, const Job& job);
+bool IsLargeEnoughToLoseDigits(double multiply_adds);
 
 // Whether the library would take this dot, if its operands were s8 and its result s32.
 bool SuitsInt8Gemm(const hlo::Instruction& dot, const Target& target);

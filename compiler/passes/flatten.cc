@@ -218,7 +218,8 @@ class Flattener {
 }  // namespace
 
 absl::StatusOr<bool> Flatten(hlo::Module& module, const Job& /*job*/) {
-  hlo::Module flat{.name = module.name, .donations = module.donations};
+  hlo::Module flat{
+      .name = module.name, .donations = module.donations, .near_misses = module.near_misses};
   TD_RETURN_IF_ERROR(Flattener(flat).FlattenEntry(*module.entry));
   module = std::move(flat);
   return true;

@@ -18,14 +18,6 @@ using hlo::Opcode;
 using OpSet = absl::flat_hash_set<Op>;
 using OpMap = absl::flat_hash_map<Op, Op>;
 
-// The number of the state's element that `op` reads, if it reads one.
-std::optional<int64_t> StateElement(Op op) {
-  if (op->opcode != Opcode::kGetTupleElement || op->operand(0)->opcode != Opcode::kParameter) {
-    return std::nullopt;
-  }
-  return op->number();
-}
-
 Op CopyInto(Builder& b, Op op, const OpMap& copies) {
   std::vector<Op> operands;
   for (Op operand : op->operands) operands.push_back(copies.at(operand));
@@ -187,8 +179,9 @@ class LoopRebuilder {
   OpSet needed_;
 };
 
-// Of a loop that counts up from a constant, by a constant, while it is below a constant.
-std::optional<int64_t> TripCount(Op loop) {
+}  // namespace
+
+std::optional<LoopCounter> CounterOf(Op loop) {
   Op test = loop->called[0]->root;
   if (test->opcode != Opcode::kCompare ||
       test->get<hlo::Comparison>().direction != hlo::Direction::kLt) {
@@ -211,10 +204,8 @@ std::optional<int64_t> TripCount(Op loop) {
   if (*first < -largest || *first > largest || *step > largest || *limit > largest - *step + 1) {
     return std::nullopt;
   }
-  return *limit <= *first ? 0 : CeilDivide(*limit - *first, *step);
+  return {{*counter, *first, *step, *limit <= *first ? 0 : CeilDivide(*limit - *first, *step)}};
 }
-
-}  // namespace
 
 absl::StatusOr<bool> SimplifyLoops(hlo::Module& module, const Job& /*job*/) {
   absl::flat_hash_map<Op, Dims> used;
@@ -235,9 +226,9 @@ absl::StatusOr<bool> CountTrips(hlo::Module& module, const Job& /*job*/) {
   bool changed = false;
   for (const Computation* computation : StepComputations(module)) {
     for (const auto& op : computation->instructions) {
-      const auto trips = op->opcode == Opcode::kWhile ? TripCount(op.get()) : std::nullopt;
-      if (trips) op->called[0]->trip_count = trips;
-      changed |= trips.has_value();
+      const auto counter = op->opcode == Opcode::kWhile ? CounterOf(op.get()) : std::nullopt;
+      if (counter) op->called[0]->trip_count = counter->trips;
+      changed |= counter.has_value();
     }
   }
   return changed;

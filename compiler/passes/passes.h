@@ -14,6 +14,9 @@ namespace tensord::compiler {
 // barrier takes and gives such a tuple too.
 absl::StatusOr<bool> Flatten(hlo::Module& module, const Job& job);
 
+// Gives parameters and results the form that core/packing.h describes.
+absl::StatusOr<bool> PackNibbles(hlo::Module& module, const Job& job);
+
 // Applies the rules of rules.h once. At level 0, only those that later stages rely on.
 absl::StatusOr<bool> Simplify(hlo::Module& module, const Job& job);
 absl::StatusOr<bool> FoldConstants(hlo::Module& module, const Job& job);
@@ -34,6 +37,14 @@ absl::StatusOr<bool> FuseProducts(hlo::Module& module, const Job& job);
 
 // Drops a loop's unused state, moves constants into it, and moves invariant work out of it.
 absl::StatusOr<bool> SimplifyLoops(hlo::Module& module, const Job& job);
+// Of a loop that counts up from a constant, by a constant, while it is below a constant.
+struct LoopCounter {
+  int64_t element = 0;  // Of the state.
+  int64_t first = 0;
+  int64_t step = 1;
+  int64_t trips = 0;
+};
+std::optional<LoopCounter> CounterOf(hlo::Op loop);
 // Sets Computation::trip_count wherever it is known.
 absl::StatusOr<bool> CountTrips(hlo::Module& module, const Job& job);
 

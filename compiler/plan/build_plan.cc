@@ -6,6 +6,7 @@
 #include "compiler/plan/launch_groups.h"
 #include "compiler/plan/short_loops.h"
 #include "compiler/plan/steps.h"
+#include "core/packing.h"
 #include "core/status_macros.h"
 
 namespace tensord::compiler {
@@ -14,7 +15,7 @@ namespace {
 std::vector<Slice> SlicesOf(Slice::Space space, const Shape& shape) {
   std::vector<Slice> slices;
   for (const Shape& leaf : shape.Leaves()) {
-    slices.push_back({space, static_cast<int32_t>(slices.size()), 0, leaf.byte_size()});
+    slices.push_back({space, static_cast<int32_t>(slices.size()), 0, DeviceBytes(leaf)});
   }
   return slices;
 }

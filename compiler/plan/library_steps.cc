@@ -6,7 +6,6 @@
 
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
-#include "compiler/lowering/attention.h"
 #include "compiler/lowering/product_types.h"
 #include "hlo/errors.h"
 
@@ -100,43 +99,36 @@ class CallDecoder {
     return Finish(step, epilogue, spec.precision, SaturatedProduct(ElementCount(*out), taps));
   }
 
-  Step Attend(const Attention& match) const {
-    const View query = *AttentionView(match.query);
-    const View value = *AttentionView(match.value);
-    const AttentionStep step = {
-        .call_id = static_cast<int32_t>(call_.number()),
-        .type = match.out.value->type(),
-        .batch = query.view.dims[0],
-        .heads = query.view.dims[1],
-        .heads_per_key = query.view.dims[1] / value.view.dims[1],
-        .queries = query.view.dims[2],
-        .keys = value.view.dims[2],
-        .depth = query.view.dims[3],
-        .value_depth = value.view.dims[3],
-        .query = Strided(query),
-        .key = Strided(*AttentionView(match.key)),
-        .value = Strided(value),
-        .out = {result_, AsHeads(StridedView::Of(match.out.value->shape), match.out.axes)->strides},
-        .scale = match.scale,
-        .causal = match.causal};
+  Step Attention() const {
+    const auto& spec = call_.get<hlo::LibraryAttentionSpec>();
+    const AttentionStep step = {.call_id = static_cast<int32_t>(spec.call_id),
+                                .type = call_.type(),
+                                .batch = spec.query_dims[0],
+                                .heads = spec.query_dims[1],
+                                .heads_per_key = spec.query_dims[1] / spec.value_dims[1],
+                                .queries = spec.query_dims[2],
+                                .keys = spec.value_dims[2],
+                                .depth = spec.query_dims[3],
+                                .value_depth = spec.value_dims[3],
+                                .query = Strided(0, spec.query),
+                                .key = Strided(1, spec.key),
+                                .value = Strided(2, spec.value),
+                                .out = {result_, spec.result_strides},
+                                .scale = spec.scale,
+                                .causal = spec.causal};
     const int64_t side = std::min(step.queries, step.keys);
     const int64_t hidden = step.causal ? side * step.keys - side * (side + 1) / 2 : 0;
-    const int64_t scores = ElementCount(*match.scores) - step.batch * step.heads * hidden;
+    const int64_t scores = step.batch * step.heads * (step.queries * step.keys - hidden);
     return {.action = step, .flops = 2 * SaturatedProduct(scores, step.depth + step.value_depth)};
   }
 
  private:
-  StridedSlice Strided(int64_t operand, int64_t offset, const Dims& strides) const {
+  StridedSlice Strided(int64_t operand, const hlo::MatrixLayout& layout) const {
     Slice slice = operands_[operand];
-    const int64_t skipped = offset * ByteWidth(call_.operand(operand)->type());
+    const int64_t skipped = layout.offset * ByteWidth(call_.operand(operand)->type());
     slice.offset += skipped;
     slice.size -= skipped;
-    return {slice, strides};
-  }
-
-  // Of a view of a parameter of the called computation.
-  StridedSlice Strided(const View& view) const {
-    return Strided(view.base->number(), view.view.offset, view.view.strides);
+    return {slice, layout.strides};
   }
 
   GemmStep Matrices(const hlo::MatrixProductSpec& spec, const Dims& batch) const {
@@ -150,8 +142,8 @@ class CallDecoder {
             .m = call_.dims().end()[-2],
             .n = call_.dims().back(),
             .k = spec.depth,
-            .a = Strided(0, spec.lhs.offset, spec.lhs.strides),
-            .b = Strided(1, spec.rhs.offset, spec.rhs.strides),
+            .a = Strided(0, spec.lhs),
+            .b = Strided(1, spec.rhs),
             .out = {result_, call_.shape.strides()}};
   }
 
@@ -185,7 +177,7 @@ Step LibraryStep(const hlo::Instruction& call, const std::vector<Slice>& operand
   } else if (call.opcode == hlo::Opcode::kLibraryConvolution) {
     step = decoder.Convolution();
   } else {
-    step = decoder.Attend(*MatchAttention(call.called[0]->root, [](Op, int) { return true; }));
+    step = decoder.Attention();
   }
   step.bytes = result.size;
   for (const Slice& operand : operands) step.bytes += operand.size;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "core/packing.h"
 #include "core/status_macros.h"
 #include "hlo/builder.h"
 
@@ -55,7 +56,7 @@ std::vector<Alias> PairDonations(std::vector<hlo::Donation> donations,
   }
   for (const bool exact : {true, false}) {
     const auto key = [&](const Shape& shape) {
-      return exact ? shape.ToString() : absl::StrFormat("%d", shape.byte_size());
+      return exact ? shape.ToString() : absl::StrFormat("%d", DeviceBytes(shape));
     };
     absl::flat_hash_map<std::string, std::deque<int64_t>> free;
     for (int64_t i = 0; i < std::ssize(results); ++i) {

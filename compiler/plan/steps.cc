@@ -79,14 +79,13 @@ class StepWriter {
         break;
       case Opcode::kGemm:
       case Opcode::kLibraryConvolution:
-      case Opcode::kLibraryCall:
+      case Opcode::kLibraryAttention:
         Add(LibraryStep(op, inputs_, NewResults(op)[0], job_));
         break;
       case Opcode::kAttention:
-        WriteTileKernel(op, AttentionFlops(op));
-        break;
-      case Opcode::kThinProduct:
-        WriteTileKernel(op, ThinProductFlops(op));
+      case Opcode::kWeightsProduct:
+      case Opcode::kInt8Product:
+        WriteTileKernel(op);
         break;
       case Opcode::kSortKeys:
         WriteSort(op);
@@ -213,13 +212,13 @@ class StepWriter {
     Add({.action = launch, .flops = fused.analysis.flops, .bytes = fused.analysis.bytes});
   }
 
-  void WriteTileKernel(const Instruction& op, double flops) {
+  void WriteTileKernel(const Instruction& op) {
     const bool use_wgmma = HasWgmma(job_.target) && IsEnabled(job_.options, kWgmma);
     KernelStep launch = {resources_.KernelFor(TileKernel{&op, use_wgmma}), inputs_};
     for (const Slice& result : NewResults(op)) launch.arguments.push_back(result);
     int64_t bytes = 0;
     for (const Slice& argument : launch.arguments) bytes += argument.size;
-    Add({.action = launch, .flops = static_cast<int64_t>(flops), .bytes = bytes});
+    Add({.action = launch, .flops = static_cast<int64_t>(TileKernelFlops(op)), .bytes = bytes});
   }
 
   void WriteSort(const Instruction& op) {

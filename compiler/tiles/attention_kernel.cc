@@ -17,7 +17,8 @@ AttentionSizes AttentionTask::SizesOf(const hlo::Instruction& op) {
   return {.batch = views[1]->dims()[0],
           .held = views[3]->dims()[1],
           .streamed = views[1]->dims()[1],
-          .depths = {views[1]->dims()[2], views[2]->dims()[2]}};
+          .depths = {views[1]->dims()[2], views[2]->dims()[2]},
+          .element_bytes = ByteWidth(views[1]->type())};
 }
 
 int64_t AttentionTask::CountOf(const hlo::Instruction& op) {
@@ -74,6 +75,20 @@ Expr AttentionTask::FirstStreamed(Value entry) {
   return nest_.Bind(tile, tiles_ - 1) * spec_.streamed_tile;
 }
 
+void AttentionTask::ForEachEntry(absl::FunctionRef<void(Value)> visit) {
+  llvm::AllocaInst* current = ir_.NewSlot(ir_.getInt32Ty());
+  ir_.CreateStore(FirstEntry(), current);
+  nest_.If(IsVisited(ir_.Get(current)), [&] {
+    nest_.Until([&] {
+      Value entry = ir_.Get(current);
+      visit(entry);
+      Value next = NextEntry(entry);
+      ir_.CreateStore(next, current);
+      return ir_.CreateNot(IsVisited(next));
+    });
+  });
+}
+
 void AttentionTask::ForFunctionOf(Value entry,
                                   absl::FunctionRef<void(const hlo::Computation&, bool)> weigh) {
   const bool has_tail = sizes_.streamed % spec_.streamed_tile != 0;
@@ -126,8 +141,13 @@ Kernel EmitAttention(llvm::Module& module, const Machine& machine, const std::st
   int64_t shared_bytes = 0;
   function.ForEachWorker(AttentionTask::CountOf(op) * threads, [&](Expr worker) {
     AttentionTask task(function.nest(), machine, op, buffers, worker / threads);
-    if (!target.is_gpu()) return EmitCpuAttention(function, machine, task);
-    shared_bytes = EmitGpuAttention(function, task, worker % threads, source.use_wgmma);
+    if (target.is_gpu()) {
+      shared_bytes = EmitGpuAttention(function, task, worker % threads, source.use_wgmma);
+    } else if (task.spec().softmax && task.sizes().held < kMinQueriesForLanes) {
+      EmitCpuDecoding(function, machine, task);
+    } else {
+      EmitCpuAttention(function, machine, task);
+    }
   });
   const int64_t held = AttentionTask::SizesOf(op).held;
   const double padded_flops = AttentionFlops(op) * static_cast<double>(RoundUp(held, held_tile)) /

@@ -35,6 +35,7 @@ class AttentionTask {
   Value FirstEntry();
   Value NextEntry(Value entry);
   Value IsVisited(Value entry);  // False once the task is done.
+  void ForEachEntry(absl::FunctionRef<void(Value)> visit);
   // The first streamed row of an entry's tile, or of the last tile if it names none.
   Expr FirstStreamed(Value entry);
 
@@ -68,9 +69,12 @@ class AttentionTask {
   Expr held_tile_;
 };
 
+double AttentionFlops(const hlo::Instruction& op);
+
 // The first gives the bytes of shared memory that it needs.
 int64_t EmitGpuAttention(KernelFunction& function, AttentionTask& task, Expr thread,
                          bool use_wgmma);
 void EmitCpuAttention(KernelFunction& function, const Machine& machine, AttentionTask& task);
+void EmitCpuDecoding(KernelFunction& function, const Machine& machine, AttentionTask& task);
 
 }  // namespace tensord::compiler

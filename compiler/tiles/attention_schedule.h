@@ -1,6 +1,8 @@
 // Which attention a target's kernels take, and in what tiles.
 #pragma once
 
+#include <absl/status/status.h>
+
 #include <array>
 #include <cstdint>
 
@@ -14,11 +16,16 @@ struct AttentionSizes {
   int64_t held = 0;
   int64_t streamed = 0;
   std::array<int64_t, 2> depths{};  // Of the two streamed arrays.
+  int element_bytes = 2;            // Of a GPU's tiles.
 };
 
-// `sizes` are those of the forward kernel.
-bool SuitsAttentionKernel(const AttentionSizes& sizes, ElementType type, bool has_gradient,
-                          const Target& target);
+// A CPU's lanes run along the queries if there are this many, and else along the depth.
+inline constexpr int64_t kMinQueriesForLanes = 16;
+
+// `sizes` are those of the forward kernel. The error says why no kernel takes them, or is NOT_FOUND
+// where plain products are as good.
+absl::Status CheckAttentionSizes(const AttentionSizes& sizes, bool has_gradient,
+                                 const Target& target);
 // Depths are padded to a multiple of this.
 int64_t DepthMultiple(const Target& target);
 // Whether one kernel can add up the gradients of both keys and values.

@@ -7,6 +7,7 @@
 
 #include "compiler/index/dims.h"
 #include "compiler/tiles/attention_kernel.h"
+#include "compiler/tiles/cpu_vectors.h"
 
 namespace tensord::compiler {
 namespace {
@@ -33,8 +34,9 @@ class CpuAttention {
 
   void Emit() {
     for (int64_t i = 0; i < 2; ++i) {
-      streamed_.push_back(NewArray(spec_.streamed_tile * sizes_.depths[i]));
-      scores_.push_back(NewArray(spec_.streamed_tile * width_));
+      streamed_.push_back(
+          NewStackArray(ir_, ir_.getFloatTy(), spec_.streamed_tile * sizes_.depths[i]));
+      scores_.push_back(NewStackArray(ir_, ir_.getFloatTy(), spec_.streamed_tile * width_));
     }
     for (int64_t i = 0; i < spec_.products; ++i) held_.push_back(PackHeld(task_.held(i)));
     for (const int64_t array : spec_.weighed) sums_.push_back(FilledRows(sizes_.depths[array], 0));
@@ -42,17 +44,7 @@ class CpuAttention {
     totals_ = FilledRows(1, 0);
     scales_ = FilledRows(1, 1);
 
-    llvm::AllocaInst* current = ir_.NewSlot(ir_.getInt32Ty());
-    ir_.CreateStore(task_.FirstEntry(), current);
-    nest_.If(task_.IsVisited(ir_.Get(current)), [&] {
-      nest_.Until([&] {
-        Value entry = ir_.Get(current);
-        VisitTile(entry);
-        Value next = task_.NextEntry(entry);
-        ir_.CreateStore(next, current);
-        return ir_.CreateNot(task_.IsVisited(next));
-      });
-    });
+    task_.ForEachEntry([&](Value entry) { VisitTile(entry); });
     StoreResults();
   }
 
@@ -65,12 +57,6 @@ class CpuAttention {
     return math_.Unrounded(opcode, ElementType::kF32, operands);
   }
 
-  Array NewArray(int64_t count) {
-    llvm::AllocaInst* slot = ir_.NewSlot(llvm::ArrayType::get(ir_.getFloatTy(), count));
-    slot->setAlignment(llvm::Align(kKernelBufferAlignment));
-    return {slot, ir_.getFloatTy(), count};
-  }
-
   // These are for arrays whose rows have one number for each held row.
   Value LoadRow(const Array& array, Expr row) {
     return arrays_.Load(array, row * width_ + nest_.pool().Lane(width_));
@@ -79,7 +65,7 @@ class CpuAttention {
     arrays_.Store(array, row * width_ + nest_.pool().Lane(width_), value);
   }
   Array FilledRows(int64_t rows, double value) {
-    const Array array = NewArray(rows * width_);
+    const Array array = NewStackArray(ir_, ir_.getFloatTy(), rows * width_);
     nest_.Loop(rows, [&](Expr row) { StoreRow(array, row, Filled(width_, value)); });
     return array;
   }
@@ -102,7 +88,7 @@ class CpuAttention {
 
   // As [depth, held].
   Array PackHeld(const Instruction& view) {
-    const Array packed = NewArray(view.dims()[2] * width_);
+    const Array packed = NewStackArray(ir_, ir_.getFloatTy(), view.dims()[2] * width_);
     ReadRows(view, task_.first_held(), width_, [&](Expr row, Expr column, Value value) {
       arrays_.Store(packed, column * width_ + row, value);
     });
@@ -183,10 +169,10 @@ class CpuAttention {
       Value weights = ir_.Spread(results[i], width_);
       if (has_tail) {
         weights = ir_.CreateSelect(nest_.Holds({first_row + row, 0, sizes_.streamed - 1}), weights,
-                                   Filled(width_, spec_.softmax ? kLowest : 0));
+                                   Filled(width_, spec_.softmax && i == 0 ? kLowest : 0));
       }
       StoreRow(scores_[i], row, weights);
-      if (!spec_.softmax) continue;
+      if (!spec_.softmax || i > 0) continue;
       // A NaN need not win here: it reaches the sums by itself.
       Value largest = LoadRow(largest_, Zero());
       StoreRow(largest_, Zero(),
@@ -204,8 +190,9 @@ class CpuAttention {
     StoreRow(totals_, Zero(), ir_.CreateFMul(LoadRow(totals_, Zero()), scale));
     nest_.Loop(spec_.streamed_tile, [&](Expr row) {
       Value weights = Compute(Opcode::kExp, {ir_.CreateFSub(LoadRow(scores_[0], row), shift)});
-      StoreRow(scores_[0], row, weights);
       StoreRow(totals_, Zero(), ir_.CreateFAdd(LoadRow(totals_, Zero()), weights));
+      if (spec_.dropout) weights = ir_.CreateFMul(weights, LoadRow(scores_[1], row));
+      StoreRow(scores_[0], row, weights);
     });
   }
 

@@ -45,10 +45,14 @@ class GpuAttention {
         task_(task),
         spec_(task.spec()),
         sizes_(task.sizes()),
-        math_(ir_, machine_, Elementwise::Accuracy::kForWeights),
+        math_(ir_, machine_,
+              sizes_.element_bytes == 2 ? Elementwise::Accuracy::kForWeights
+                                        : Elementwise::Accuracy::kFull),
         type_(task.held(0).type()),
         thread_(thread),
-        cores_(function, thread, static_cast<int>(2 * spec_.held_tile), type_, use_wgmma) {}
+        // wgmma cannot take the values of f32, whose rows run along the product's depth.
+        use_wgmma_(use_wgmma && sizes_.element_bytes == 2),
+        cores_(function, thread, static_cast<int>(2 * spec_.held_tile), type_, use_wgmma_) {}
 
   int64_t Emit() {
     LayOutSharedMemory();
@@ -84,26 +88,29 @@ class GpuAttention {
     return math_.Unrounded(opcode, ElementType::kF32, operands);
   }
 
-  // The held tiles, the two stages of streamed tiles, and the two stages of staged values.
+  // The held tiles, the stages of streamed tiles, and the stages of staged values.
   void LayOutSharedMemory() {
     for (int64_t i = 0; i < spec_.products; ++i) {
       held_.push_back({cores_.SharedAddress(shared_bytes_), spec_.held_tile, sizes_.depths[i]});
-      shared_bytes_ += SharedTile::Bytes(spec_.held_tile, sizes_.depths[i]);
+      shared_bytes_ += SharedTile::Bytes(spec_.held_tile, sizes_.depths[i], sizes_.element_bytes);
     }
     for (const int64_t depth : sizes_.depths) {
       first_stage_.push_back(
           {cores_.SharedAddress(shared_bytes_ + stage_bytes_), spec_.streamed_tile, depth});
-      stage_bytes_ += SharedTile::Bytes(spec_.streamed_tile, depth);
+      stage_bytes_ += SharedTile::Bytes(spec_.streamed_tile, depth, sizes_.element_bytes);
     }
     shared_bytes_ += 2 * stage_bytes_;
     for (const Instruction* view : task_.further()) {
+      const int64_t bytes = 2 * spec_.streamed_tile * ByteWidth(view->type());
       if (VariesAlong(*view, 1) || !VariesAlong(*view, 2) ||
-          std::ssize(staged_) == kMaxStagedValues)
+          std::ssize(staged_) == kMaxStagedValues ||
+          shared_bytes_ + bytes > machine_.target().shared_bytes) {
         continue;
+      }
       Value base = ir_.CreateConstGEP1_64(ir_.getInt8Ty(), cores_.shared_memory(), shared_bytes_);
       staged_.emplace_back(
           view, Array{base, math_.formats().MemoryType(view->type()), 2 * spec_.streamed_tile});
-      shared_bytes_ += 2 * spec_.streamed_tile * ByteWidth(view->type());
+      shared_bytes_ += bytes;
     }
   }
 
@@ -113,17 +120,20 @@ class GpuAttention {
     return tile;
   }
 
-  void StartCopy(const SharedTile& tile, const Instruction& view, Expr first_row) {
+  void StartCopy(const SharedTile& tile, const Instruction& view, Expr first_row, Value is_wanted) {
     const int64_t rows = view.dims()[1];
     cores_.StartCopy(tile, [&](Expr row, Expr column) -> TensorCores::Source {
       row = row + first_row;
       return {task_.values().Locate(view, {task_.item(), task_.Clamped(row, rows), column}),
-              row.facts().max < rows ? ir_.getTrue() : nest_.Holds({row, 0, rows - 1})};
+              row.facts().max < rows ? is_wanted
+                                     : ir_.CreateAnd(nest_.Holds({row, 0, rows - 1}), is_wanted)};
     });
   }
 
-  void StartStreaming(Expr first_row, Value stage) {
-    for (int64_t i = 0; i < 2; ++i) StartCopy(Streamed(i, stage), task_.streamed(i), first_row);
+  void StartStreaming(Expr first_row, Value stage, Value is_wanted) {
+    for (int64_t i = 0; i < 2; ++i) {
+      StartCopy(Streamed(i, stage), task_.streamed(i), first_row, is_wanted);
+    }
   }
 
   // Values that differ only by streamed row come through shared memory too. A thread loads one of
@@ -148,41 +158,48 @@ class GpuAttention {
   }
 
   void VisitTiles(Value first) {
-    for (int64_t i = 0; i < spec_.products; ++i)
-      StartCopy(held_[i], task_.held(i), task_.first_held());
+    for (int64_t i = 0; i < spec_.products; ++i) {
+      StartCopy(held_[i], task_.held(i), task_.first_held(), ir_.getTrue());
+    }
     const Expr first_row = task_.FirstStreamed(first);
-    StartStreaming(first_row, ir_.getInt32(0));
+    StartStreaming(first_row, ir_.getInt32(0), ir_.getTrue());
     StoreStaged(LoadStaged(first_row), nest_.pool().Constant(0));
     llvm::AllocaInst* current = Variable(first);
     llvm::AllocaInst* following = Variable(task_.NextEntry(first));
     llvm::AllocaInst* current_stage = Variable(ir_.getInt32(0));
+    cores_.FinishCopies();
+    std::vector<TensorCores::Product> products;
+    for (const SharedTile& tile : held_) products.push_back({.left = {tile}});
     nest_.Until([&] {
       Value entry = ir_.Get(current);
       Value next = ir_.Get(following);
       Value stage = ir_.Get(current_stage);
-      Value other_stage = ir_.CreateXor(stage, 1);
+      Value next_stage = ir_.CreateXor(stage, 1);
       Value goes_on = task_.IsVisited(next);
-      cores_.FinishCopies();
       const Expr next_row = task_.FirstStreamed(next);
-      nest_.If(goes_on, [&] { StartStreaming(next_row, other_stage); });
+      for (int64_t i = 0; i < spec_.products; ++i) products[i].right = {Streamed(i, stage)};
+
+      // wgmma works on while the copies are started.
+      if (!use_wgmma_) StartStreaming(next_row, next_stage, goes_on);
+      const Values running = cores_.Start(products);
+      if (use_wgmma_) StartStreaming(next_row, next_stage, goes_on);
       const Values staged = LoadStaged(next_row);
       ir_.CreateStore(task_.NextEntry(next), following);
-      VisitTile(entry, stage);
-      StoreStaged(staged, nest_.Bind(other_stage, 1));
+      const Values weights = WeightsOf(cores_.Finish(running), entry, stage);
+      StoreStaged(staged, nest_.Bind(next_stage, 1));
+      AddAllWeighted(weights, stage);
+      cores_.FinishCopies();
+
       ir_.CreateStore(next, current);
-      ir_.CreateStore(other_stage, current_stage);
+      ir_.CreateStore(next_stage, current_stage);
       return ir_.CreateNot(goes_on);
     });
   }
 
-  void VisitTile(Value entry, Value stage) {
-    std::vector<TensorCores::Factors> factors;
-    for (int64_t i = 0; i < spec_.products; ++i) factors.push_back({held_[i], Streamed(i, stage)});
-    Values products = cores_.MultiplyTiles(factors);
+  Values WeightsOf(Values products, Value entry, Value stage) {
     products.resize(2, products[0]);
-
-    std::vector<llvm::AllocaInst*> slots;
-    for (size_t i = 0; i < sums_.size(); ++i) slots.push_back(ir_.NewSlot(products[0]->getType()));
+    std::vector<llvm::AllocaInst*> slots(sums_.size() + (spec_.dropout ? 1 : 0));
+    for (llvm::AllocaInst*& slot : slots) slot = ir_.NewSlot(products[0]->getType());
     const Expr first_row = task_.FirstStreamed(entry);
     const Expr stage_number = nest_.Bind(stage, 1);
     task_.ForFunctionOf(entry, [&](const hlo::Computation& function, bool has_tail) {
@@ -192,7 +209,11 @@ class GpuAttention {
     Values weights;
     for (llvm::AllocaInst* slot : slots) weights.push_back(ir_.Get(slot));
     if (spec_.softmax) weights[0] = Exponentiate(weights[0]);
+    if (spec_.dropout) weights = {ir_.CreateFMul(weights[0], weights[1])};
+    return weights;
+  }
 
+  void AddAllWeighted(Values weights, Value stage) {
     AddWeighted(weights, stage);
     if (!spec_.wide_weights) return;
     // What rounding took from each weight follows as a second one.
@@ -206,7 +227,7 @@ class GpuAttention {
   // The function's results, as fragments.
   Values Weigh(const hlo::Computation& function, const Values& products, Expr first_row, Expr stage,
                bool has_tail) {
-    std::vector<Values> fragments(sums_.size());
+    std::vector<Values> fragments(function.root->operands.size());
     for (int pair = 0; 2 * pair < LanesOf(products[0]); ++pair) {
       const Expr column = cores_.Column(pair / 2) + nest_.pool().Lane(2);
       const Index index = {task_.item(),
@@ -226,8 +247,9 @@ class GpuAttention {
       for (size_t i = 0; i < fragments.size(); ++i) {
         Value result = ir_.Spread(results[i], 2);
         if (has_tail) {
-          result = ir_.CreateSelect(nest_.Holds({first_row + column, 0, sizes_.streamed - 1}),
-                                    result, Filled(2, spec_.softmax ? kMinusInfinity : 0));
+          result =
+              ir_.CreateSelect(nest_.Holds({first_row + column, 0, sizes_.streamed - 1}), result,
+                               Filled(2, spec_.softmax && i == 0 ? kMinusInfinity : 0));
         }
         fragments[i].append({ir_.Lane(result, 0), ir_.Lane(result, 1)});
       }
@@ -264,32 +286,47 @@ class GpuAttention {
     return rows;
   }
 
-  // One step of a running softmax: all that was summed so far is scaled to the new largest logit.
-  Value Exponentiate(Value logits) {
-    Value before = ir_.Get(largest_);
-    Value largest = Compute(
-        Opcode::kMaximum, {before, FoldThreads(Opcode::kMaximum, Fold(Opcode::kMaximum, logits))});
+  Value ShiftOf(Value largest) {
+    return ir_.CreateSelect(ir_.CreateFCmpOEQ(largest, Filled(2, kMinusInfinity)), Filled(2, 0),
+                            largest);
+  }
+
+  // Scales all that was summed so far to these new largest logits.
+  void Rescale(Value largest) {
+    Value scale = Compute(Opcode::kExp, {ir_.CreateFSub(ir_.Get(largest_), ShiftOf(largest))});
     ir_.CreateStore(largest, largest_);
-    Value shift = ir_.CreateSelect(ir_.CreateFCmpOEQ(largest, Filled(2, kMinusInfinity)),
-                                   Filled(2, 0), largest);
-    Value scale = Compute(Opcode::kExp, {ir_.CreateFSub(before, shift)});
-    Value weights =
-        Compute(Opcode::kExp, {ir_.CreateFSub(logits, AlongRows(shift, LanesOf(logits)))});
-    ir_.CreateStore(
-        Compute(Opcode::kMultiplyAdd, {ir_.Get(totals_), scale, Fold(Opcode::kAdd, weights)}),
-        totals_);
+    ir_.CreateStore(ir_.CreateFMul(ir_.Get(totals_), scale), totals_);
     Value sum = ir_.Get(sums_[0]);
     ir_.CreateStore(ir_.CreateFMul(sum, AlongRows(scale, LanesOf(sum))), sums_[0]);
+  }
+
+  // One step of a running softmax. Any shift gives the same result, so the old one stays until a
+  // logit of the warp lies well above it.
+  Value Exponentiate(Value logits) {
+    constexpr double kMostExcess = 4;
+    Value own = Fold(Opcode::kMaximum, logits);
+    Value exceeds =
+        ir_.CreateFCmpOGT(own, ir_.CreateFAdd(ir_.Get(largest_), Filled(2, kMostExcess)));
+    Value any = machine_.Ballot(ir_, ir_.CreateOr(ir_.Lane(exceeds, 0), ir_.Lane(exceeds, 1)));
+    nest_.If(ir_.CreateIsNotNull(any), [&] {
+      Rescale(Compute(Opcode::kMaximum, {ir_.Get(largest_), FoldThreads(Opcode::kMaximum, own)}));
+    });
+    Value shift = ShiftOf(ir_.Get(largest_));
+    Value weights =
+        Compute(Opcode::kExp, {ir_.CreateFSub(logits, AlongRows(shift, LanesOf(logits)))});
+    ir_.CreateStore(ir_.CreateFAdd(ir_.Get(totals_), Fold(Opcode::kAdd, weights)), totals_);
     return weights;
   }
 
   void AddWeighted(const Values& weights, Value stage) {
-    std::vector<TensorCores::Addition> additions;
+    std::vector<TensorCores::Product> additions;
     for (size_t i = 0; i < sums_.size(); ++i) {
-      additions.push_back({ir_.Get(sums_[i]), math_.formats().Round(type_, weights[i]),
-                           Streamed(spec_.weighed[i], stage)});
+      additions.push_back(
+          {.sum = ir_.Get(sums_[i]),
+           .left_words = cores_.WordsOfFragment(math_.formats().Round(type_, weights[i])),
+           .right = {Streamed(spec_.weighed[i], stage), /*rows_are_depth=*/true}});
     }
-    const Values sums = cores_.AddWeightedRows(additions);
+    const Values sums = cores_.Finish(cores_.Start(additions));
     for (size_t i = 0; i < sums_.size(); ++i) ir_.CreateStore(sums[i], sums_[i]);
   }
 
@@ -328,6 +365,7 @@ class GpuAttention {
   Elementwise math_;
   ElementType type_;
   Expr thread_;
+  bool use_wgmma_;
   TensorCores cores_;
 
   int64_t shared_bytes_ = 0;

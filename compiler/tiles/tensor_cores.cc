@@ -2,103 +2,45 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include <vector>
 
-#include "compiler/index/dims.h"
+#include "compiler/tiles/assembly.h"
 
 namespace tensord::compiler {
 namespace {
 
-constexpr int64_t kRowBytes = 128;
+constexpr int64_t kRowBytes = SharedTile::kRowBytes;
 constexpr int64_t kUnitBytes = 16;
-constexpr int64_t kDepthOfStep = 16;  // Of one instruction.
+constexpr int64_t kStepBytes = 32;  // The depth of one instruction.
 constexpr int64_t kWarpGroupRows = 64;
 
-// Inline PTX, with its operands numbered as they are added. Results must be added first.
-class Assembly {
- public:
-  explicit Assembly(Ir& ir) : ir_(ir) {}
-
-  // "{$0, $1, ...}", for new results.
-  std::string Results(llvm::Type* type, int64_t count) {
-    std::vector<std::string> names;
-    for (int64_t i = 0; i < count; ++i) {
-      names.push_back(Add(absl::StrCat("=", KindOf(type))));
-      results_.push_back(type);
-    }
-    return Braced(names);
-  }
-
-  // The results start out as these values, in the order of the calls.
-  void Initial(Value value) {
-    Add(absl::StrCat(initialized_++));
-    arguments_.push_back(value);
-  }
-
-  std::string Operand(Value value) {
-    arguments_.push_back(value);
-    return Add(KindOf(value->getType()));
-  }
-
-  std::string Operands(llvm::ArrayRef<Value> values) {
-    std::vector<std::string> names;
-    for (Value value : values) names.push_back(Operand(value));
-    return Braced(names);
-  }
-
-  // It is neither moved past an access to memory nor run by only some threads.
-  Values Emit(const std::string& text) {
-    std::vector<llvm::Type*> types;
-    for (Value argument : arguments_) types.push_back(argument->getType());
-    llvm::Type* result = results_.empty()       ? ir_.getVoidTy()
-                         : results_.size() == 1 ? results_[0]
-                                                : llvm::StructType::get(ir_.getContext(), results_);
-    constraints_.emplace_back("~{memory}");
-    llvm::CallInst* call =
-        ir_.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false), text,
-                                            absl::StrJoin(constraints_, ","), true),
-                       arguments_);
-    call->setConvergent();
-    if (results_.size() == 1) return {call};
-    Values values;
-    for (unsigned i = 0; i < results_.size(); ++i)
-      values.push_back(ir_.CreateExtractValue(call, i));
-    return values;
-  }
-
- private:
-  static const char* KindOf(llvm::Type* type) {
-    return type->isFloatTy() ? "f" : type->isIntegerTy(32) ? "r" : "l";
-  }
-  static std::string Braced(const std::vector<std::string>& names) {
-    return absl::StrCat("{", absl::StrJoin(names, ", "), "}");
-  }
-  std::string Add(std::string constraint) {
-    constraints_.push_back(std::move(constraint));
-    return absl::StrCat("$", constraints_.size() - 1);
-  }
-
-  Ir& ir_;
-  std::vector<llvm::Type*> results_;
-  std::vector<std::string> constraints_;
-  Values arguments_;
-  int initialized_ = 0;
+// How PTX names a product's depth and its types.
+struct Spelling {
+  int depth;
+  const char* sum;
+  const char* factor;
 };
 
-// How far a descriptor moves, in its units, to this step along a tile's columns.
-int64_t AlongColumns(const SharedTile& tile, int64_t step) {
-  return (step / 4 * tile.rows * kRowBytes + step % 4 * kDepthOfStep * 2) / kUnitBytes;
+Spelling SpellingOf(ElementType type) {
+  if (type == ElementType::kS8) return {32, "s32", "s8"};
+  if (type == ElementType::kF32) return {8, "f32", "tf32"};
+  return {16, "f32", type == ElementType::kBF16 ? "bf16" : "f16"};
 }
 
-// One statement holds the instructions and the wait for them, so that nothing can touch their
-// registers in between.
-std::string AsOneGroup(const std::string& instructions) {
-  return absl::StrCat("{\n.reg .b64 left, right;\nwgmma.fence.sync.aligned;\n", instructions,
-                      "wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;\n}");
+// How far a descriptor moves, in its units, to this step along the depth.
+int64_t AlongDepth(const TensorCores::Operand& x, int64_t step) {
+  return (x.rows_are_depth ? step * 16 * kRowBytes
+                           : step / 4 * x.tile.rows * kRowBytes + step % 4 * kStepBytes) /
+         kUnitBytes;
+}
+
+// Of a thread's fragment of the sum.
+int64_t SumLanes(const TensorCores::Product& product) {
+  const auto& [tile, rows_are_depth] = product.right;
+  return RoundUp(rows_are_depth ? tile.columns : tile.rows, 16) / 2;
 }
 
 // Cuts the results of one statement into vectors of these lengths.
@@ -130,6 +72,13 @@ Value Permuted(Ir& ir, Value low, Value high, int selector) {
   return ir.CreateIntrinsic(llvm::Intrinsic::nvvm_prmt, {}, {low, high, ir.getInt32(selector)});
 }
 
+std::pair<Expr, Expr> TileInCacheOrder(Expr number, int64_t row_tiles, int64_t column_tiles) {
+  int64_t band = std::min<int64_t>(row_tiles, 16);
+  while (row_tiles % band != 0) --band;
+  const Index digits = Delinearize(number, {row_tiles / band, column_tiles, band});
+  return {digits[0] * band + digits[2], digits[1]};
+}
+
 TensorCores::TensorCores(KernelFunction& function, Expr thread, int threads, ElementType type,
                          bool use_wgmma)
     : nest_(function.nest()),
@@ -137,7 +86,7 @@ TensorCores::TensorCores(KernelFunction& function, Expr thread, int threads, Ele
       machine_(*function.gpu()),
       thread_(thread),
       threads_(threads),
-      type_(type == ElementType::kBF16 ? "bf16" : "f16"),
+      type_(type),
       use_wgmma_(use_wgmma) {
   constexpr unsigned kSharedAddressSpace = 3;
   constexpr char kName[] = "dynamic_shared";
@@ -184,15 +133,16 @@ Value TensorCores::Piece(const SharedTile& tile, Expr row, Expr piece) {
 
 void TensorCores::StartCopy(const SharedTile& tile,
                             absl::FunctionRef<Source(Expr row, Expr column)> source) {
-  const int64_t pieces = tile.columns / 8;
+  const int64_t piece_columns = kUnitBytes / ByteWidth(type_);
+  const int64_t pieces = tile.columns / piece_columns;
   for (int64_t first_piece = 0; first_piece < pieces; first_piece += 8) {
     const Expr piece = thread_ % 8 + first_piece;
     // What the last block has beyond the columns is zeros.
-    Expr column = piece * 8;
+    Expr column = piece * piece_columns;
     Value inside = ir_.getTrue();
     if (first_piece + 8 > pieces) {
       inside = nest_.Holds({piece, 0, pieces - 1});
-      column = (thread_ % 8 % (pieces - first_piece) + first_piece) * 8;
+      column = (thread_ % 8 % (pieces - first_piece) + first_piece) * piece_columns;
     }
     for (int64_t first_row = 0; first_row < tile.rows; first_row += threads_ / 8) {
       const Expr row = thread_ / 8 + first_row;
@@ -215,202 +165,181 @@ void TensorCores::FinishCopies() {
 void TensorCores::EndCopyGroup() { Assembly(ir_).Emit("cp.async.commit_group;"); }
 
 void TensorCores::FinishCopyGroups(int pending) {
-  Assembly(ir_).Emit(absl::StrFormat("cp.async.wait_group %d;", pending));
-  // wgmma reads shared memory by another path than the one that wrote it.
-  if (use_wgmma_) Assembly(ir_).Emit("fence.proxy.async.shared::cta;");
+  AwaitOwnCopies(pending);
   machine_.Barrier(ir_);
 }
 
+void TensorCores::AwaitOwnCopies(int pending) {
+  Assembly(ir_).Emit(absl::StrFormat("cp.async.wait_group %d;", pending));
+  // wgmma reads shared memory by another path than the one that wrote it.
+  if (use_wgmma_) Assembly(ir_).Emit("fence.proxy.async.shared::cta;");
+}
+
+llvm::Type* TensorCores::SumType() const {
+  return IsFloat(type_) ? ir_.getFloatTy() : static_cast<llvm::Type*>(ir_.getInt32Ty());
+}
+
+int64_t TensorCores::StepsOf(const Product& product) const {
+  if (!product.left_words.empty()) return std::ssize(product.left_words) / 4;
+  const Operand& x = product.right;
+  return CeilDivide((x.rows_are_depth ? x.tile.rows : x.tile.columns) * ByteWidth(type_),
+                    kStepBytes);
+}
+
 // Rows are 128 bytes and permuted, and eight of them are 1024 bytes from the next eight.
-Value TensorCores::Descriptor(Value address, int64_t block_stride) {
+Value TensorCores::Descriptor(const Operand& x, Value address) {
+  const int64_t block_stride = x.rows_are_depth ? x.tile.rows * kRowBytes : kUnitBytes;
   const uint64_t layout = uint64_t{1} << 62 | uint64_t{8 * kRowBytes / kUnitBytes} << 32 |
                           static_cast<uint64_t>(block_stride / kUnitBytes) << 16;
   Value start = ir_.CreateLShr(ir_.CreateAnd(address, 0x3ffff), 4);
   return ir_.CreateOr(ir_.CreateZExt(start, ir_.getInt64Ty()), layout);
 }
 
-Values TensorCores::MultiplyTiles(std::span<const Factors> products) {
-  Values fragments;
-  if (!use_wgmma_) {
-    for (const Factors& factors : products) fragments.push_back(MultiplyInWarps(factors));
-    return fragments;
-  }
-  Assembly group(ir_);
-  Dims lengths;
-  std::vector<std::string> results;
-  for (const Factors& factors : products) {
-    results.push_back(
-        group.Results(ir_.getFloatTy(), lengths.emplace_back(factors.right.rows / 2)));
-  }
-  std::string text;
-  for (size_t i = 0; i < products.size(); ++i) {
-    const auto& [left, right] = products[i];
-    Value own_rows = ir_.CreateMul(warp_group_, ir_.getInt32(kWarpGroupRows * kRowBytes));
-    const std::string first =
-        group.Operand(Descriptor(ir_.CreateAdd(left.address, own_rows), kUnitBytes));
-    const std::string second = group.Operand(Descriptor(right.address, kUnitBytes));
-    for (int64_t step = 0; step < CeilDivide(left.columns, kDepthOfStep); ++step) {
-      absl::StrAppendFormat(
-          &text,
-          "add.s64 left, %s, %d;\nadd.s64 right, %s, %d;\n"
-          "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s %s, left, right, %d, 1, 1, 0, 0;\n",
-          first, AlongColumns(left, step), second, AlongColumns(right, step), right.rows, type_,
-          type_, results[i], step > 0 ? 1 : 0);
-    }
-  }
-  return InVectors(ir_, group.Emit(AsOneGroup(text)), lengths);
+// The tensor cores would cut off an f32's last digits.
+Value TensorCores::Rounded(Value word) const {
+  if (type_ != ElementType::kF32) return word;
+  return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_f2tf32_rna, {},
+                             {ir_.CreateBitCast(word, ir_.getFloatTy())});
 }
 
-Values TensorCores::AddWeightedRows(std::span<const Addition> additions) {
-  Values sums;
+Values TensorCores::Start(std::span<const Product> products) {
   if (!use_wgmma_) {
-    for (const Addition& addition : additions) sums.push_back(AddInWarps(addition));
+    Values sums;
+    for (const Product& product : products) sums.push_back(MultiplyInWarps(product));
     return sums;
   }
   Assembly group(ir_);
   Dims lengths;
   std::vector<std::string> results;
-  for (const Addition& addition : additions) {
-    results.push_back(group.Results(ir_.getFloatTy(), lengths.emplace_back(LanesOf(addition.sum))));
+  for (const Product& product : products) {
+    results.push_back(group.Results(SumType(), lengths.emplace_back(SumLanes(product))));
   }
-  for (const Addition& addition : additions) {
-    for (Value value : ScalarsOf(ir_, addition.sum)) group.Initial(value);
-  }
-  std::string text;
-  for (size_t i = 0; i < additions.size(); ++i) {
-    const SharedTile& right = additions[i].right;
-    const Values words = WordsOf(ir_, additions[i].weights);
-    const std::string descriptor = group.Operand(Descriptor(right.address, right.rows * kRowBytes));
-    for (int64_t step = 0; step < right.rows / kDepthOfStep; ++step) {
+  const Spelling spelling = SpellingOf(type_);
+  std::string text = "{\n.reg .b64 left, right;\nwgmma.fence.sync.aligned;\n";
+  int64_t first_result = 0;
+  for (size_t i = 0; i < products.size(); first_result += lengths[i++]) {
+    const auto& [sum, left, left_words, right, first_step] = products[i];
+    if (sum != nullptr) group.Initial(first_result, ScalarsOf(ir_, sum));
+    std::string left_start;
+    if (left_words.empty()) {
+      // A warp group has 64 of the tile's rows, or one block of its columns.
+      const int64_t own_bytes = (left.rows_are_depth ? left.tile.rows : kWarpGroupRows) * kRowBytes;
+      left_start = group.Operand(Descriptor(
+          left,
+          ir_.CreateAdd(left.tile.address, ir_.CreateMul(warp_group_, ir_.getInt32(own_bytes)))));
+    }
+    const std::string right_start = group.Operand(Descriptor(right, right.tile.address));
+    // Floats have signs, and those of 16 bits say which tiles are transposed.
+    std::string options = IsFloat(type_) ? ", 1, 1" : "";
+    if (ByteWidth(type_) == 2) {
+      if (left_words.empty()) absl::StrAppendFormat(&options, ", %d", left.rows_are_depth);
+      absl::StrAppendFormat(&options, ", %d", right.rows_are_depth);
+    }
+    for (int64_t step = 0; step < StepsOf(products[i]); ++step) {
+      std::string left_operand = "left";
+      if (left_words.empty()) {
+        absl::StrAppendFormat(&text, "add.s64 left, %s, %d;\n", left_start, AlongDepth(left, step));
+      } else {
+        Values words;
+        for (int k = 0; k < 4; ++k) words.push_back(Rounded(left_words[4 * step + k]));
+        left_operand = group.Operands(words);
+      }
       absl::StrAppendFormat(
           &text,
           "add.s64 right, %s, %d;\n"
-          "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s %s, %s, right, 1, 1, 1, 1;\n",
-          descriptor, step * kDepthOfStep * kRowBytes / kUnitBytes, 2 * lengths[i], type_, type_,
-          results[i], group.Operands(llvm::ArrayRef(words).slice(4 * step, 4)));
+          "wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s %s, %s, right, %d%s;\n",
+          right_start, AlongDepth(right, first_step + step), 2 * lengths[i], spelling.depth,
+          spelling.sum, spelling.factor, spelling.factor, results[i], left_operand,
+          sum != nullptr || step > 0, options);
     }
   }
-  return InVectors(ir_, group.Emit(AsOneGroup(text)), lengths);
+  return InVectors(ir_, group.Emit(text + "wgmma.commit_group.sync.aligned;\n}"), lengths);
 }
 
-Value TensorCores::StartAdding(Value sum, const Operand& left, const Operand& right) {
-  if (!use_wgmma_) return AddInWarps(sum, left, right);
-  Assembly group(ir_);
-  const std::string results = group.Results(ir_.getFloatTy(), LanesOf(sum));
-  for (Value value : ScalarsOf(ir_, sum)) group.Initial(value);
-  const auto describe = [&](const Operand& x, Value address) {
-    return group.Operand(
-        Descriptor(address, x.rows_are_depth ? x.tile.rows * kRowBytes : kUnitBytes));
-  };
-  const auto along_depth = [](const Operand& x, int64_t step) {
-    return x.rows_are_depth ? step * kDepthOfStep * kRowBytes / kUnitBytes
-                            : AlongColumns(x.tile, step);
-  };
-  // A warp group has 64 of the tile's rows, or one block of its columns.
-  const int64_t own_rows = left.rows_are_depth ? left.tile.rows : kWarpGroupRows;
-  const std::string first =
-      describe(left, ir_.CreateAdd(left.tile.address,
-                                   ir_.CreateMul(warp_group_, ir_.getInt32(own_rows * kRowBytes))));
-  const std::string second = describe(right, right.tile.address);
-  std::string text = "{\n.reg .b64 left, right;\nwgmma.fence.sync.aligned;\n";
-  const int64_t depth = left.rows_are_depth ? left.tile.rows : left.tile.columns;
-  for (int64_t step = 0; step < CeilDivide(depth, kDepthOfStep); ++step) {
-    absl::StrAppendFormat(
-        &text,
-        "add.s64 left, %s, %d;\nadd.s64 right, %s, %d;\n"
-        "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s %s, left, right, 1, 1, 1, %d, %d;\n",
-        first, along_depth(left, step), second, along_depth(right, step), 2 * LanesOf(sum), type_,
-        type_, results, left.rows_are_depth, right.rows_are_depth);
-  }
-  return ir_.Pack(group.Emit(text + "wgmma.commit_group.sync.aligned;\n}"));
-}
-
-void TensorCores::FinishEarlierAdding() {
+void TensorCores::FinishEarlier() {
   if (use_wgmma_) Assembly(ir_).Emit("wgmma.wait_group.sync.aligned 1;");
 }
 
-// The fragment passes through the statement, so that nothing reads it before.
-Value TensorCores::FinishAdding(Value sum) {
-  if (!use_wgmma_) return sum;
+// The sums pass through the statement, so that nothing reads them before.
+Values TensorCores::Finish(const Values& sums) {
+  if (!use_wgmma_) return sums;
+  Values scalars;
+  Dims lengths;
+  for (Value sum : sums) {
+    scalars.append(ScalarsOf(ir_, sum));
+    lengths.push_back(LanesOf(sum));
+  }
   Assembly wait(ir_);
-  wait.Results(ir_.getFloatTy(), LanesOf(sum));
-  for (Value value : ScalarsOf(ir_, sum)) wait.Initial(value);
-  return ir_.Pack(wait.Emit("wgmma.wait_group.sync.aligned 0;"));
+  wait.Results(SumType(), std::ssize(scalars));
+  wait.Initial(0, scalars);
+  return InVectors(ir_, wait.Emit("wgmma.wait_group.sync.aligned 0;"), lengths);
 }
 
-// Four matrices of 8 by 8. Each thread gives the address of one of their rows.
-Values TensorCores::LoadMatrices(Value address, bool transposed) {
+// With f32, a thread's two neighbours along the depth count as four apart. LoadSquare gives it the
+// same of the right operand.
+Values TensorCores::WordsOfFragment(Value fragment) const {
+  Values words = WordsOf(ir_, fragment);
+  for (size_t i = 0; type_ == ElementType::kF32 && i < words.size(); i += 4) {
+    std::swap(words[i + 1], words[i + 2]);
+  }
+  return words;
+}
+
+// The four registers of one step, for number `square` of the result's 16 rows or columns.
+Values TensorCores::LoadSquare(const Operand& x, Expr square, int64_t step, bool is_left) {
+  const Expr lane = thread_ % 32;
+  if (x.rows_are_depth && type_ == ElementType::kF32) {
+    Values words;
+    for (int i = 0; i < 4; ++i) {
+      Value piece = Piece(x.tile, lane % 4 * 2 + (8 * step + i % 2),
+                          square * 4 + lane / 16 + int64_t{2} * (i / 2));
+      Assembly load(ir_);
+      load.Results(ir_.getInt32Ty(), 1);
+      load.Operand(ir_.CreateAdd(piece, nest_.Materialize(lane / 4 % 4 * 4, ir_.getInt32Ty())));
+      words.push_back(load.Emit("ld.shared.b32 $0, [$1];")[0]);
+    }
+    return words;
+  }
+  // Each thread gives the address of one row of four matrices of 8 rows.
+  const Expr lines = square * 2 + (is_left ? lane / 8 % 2 : lane / 16);
+  const Expr depth = (is_left ? lane / 16 : lane / 8 % 2) + 2 * step;
+  Value address = x.rows_are_depth ? Piece(x.tile, depth * 8 + lane % 8, lines)
+                                   : Piece(x.tile, lines * 8 + lane % 8, depth);
   Assembly load(ir_);
   const std::string results = load.Results(ir_.getInt32Ty(), 4);
   return load.Emit(absl::StrFormat("ldmatrix.sync.aligned.m8n8.x4%s.shared.b16 %s, [%s];",
-                                   transposed ? ".trans" : "", results, load.Operand(address)));
+                                   x.rows_are_depth ? ".trans" : "", results,
+                                   load.Operand(address)));
 }
 
 void TensorCores::MultiplyInWarp(Values& sums, int64_t group, const Values& left, Value right0,
                                  Value right1) {
   Assembly mma(ir_);
-  const std::string results = mma.Results(ir_.getFloatTy(), 4);
-  for (int i = 0; i < 4; ++i) mma.Initial(sums[4 * group + i]);
-  const std::string first = mma.Operands(left);
-  const std::string second = mma.Operands({right0, right1});
+  const std::string results = mma.Results(SumType(), 4);
+  mma.Initial(0, llvm::ArrayRef(sums).slice(4 * group, 4));
+  const std::string first =
+      mma.Operands({Rounded(left[0]), Rounded(left[1]), Rounded(left[2]), Rounded(left[3])});
+  const std::string second = mma.Operands({Rounded(right0), Rounded(right1)});
+  const auto [depth, sum, factor] = SpellingOf(type_);
   const Values updated =
-      mma.Emit(absl::StrFormat("mma.sync.aligned.m16n8k16.row.col.f32.%s.%s.f32 %s, %s, %s, %s;",
-                               type_, type_, results, first, second, results));
+      mma.Emit(absl::StrFormat("mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s %s, %s, %s, %s;",
+                               depth, sum, factor, factor, sum, results, first, second, results));
   std::ranges::copy(updated, sums.begin() + 4 * group);
 }
 
-Value TensorCores::MultiplyInWarps(const Factors& factors) {
-  const Expr lane = thread_ % 32;
-  Values sums(factors.right.rows / 2, llvm::ConstantFP::get(ir_.getFloatTy(), 0));
-  for (int64_t step = 0; step < CeilDivide(factors.left.columns, kDepthOfStep); ++step) {
-    const Values left = LoadMatrices(
-        Piece(factors.left, thread_ / 32 * 16 + lane % 16, lane / 16 + 2 * step), false);
-    for (int64_t group = 0; group < factors.right.rows / 8; group += 2) {
-      const Values right = LoadMatrices(
-          Piece(factors.right, lane / 16 * 8 + lane % 8 + 8 * group, lane / 8 % 2 + 2 * step),
-          false);
-      MultiplyInWarp(sums, group, left, right[0], right[1]);
-      MultiplyInWarp(sums, group + 1, left, right[2], right[3]);
-    }
-  }
-  return ir_.Pack(sums);
-}
-
-Value TensorCores::AddInWarps(const Addition& addition) {
-  const Expr lane = thread_ % 32;
-  const Values words = WordsOf(ir_, addition.weights);
-  Values sums = ScalarsOf(ir_, addition.sum);
-  for (int64_t step = 0; step < addition.right.rows / kDepthOfStep; ++step) {
-    const Values left(words.begin() + 4 * step, words.begin() + 4 * step + 4);
-    for (int64_t group = 0; group < std::ssize(sums) / 4; group += 2) {
-      const Values right = LoadMatrices(
-          Piece(addition.right, lane % 16 + kDepthOfStep * step, lane / 16 + group), true);
-      MultiplyInWarp(sums, group, left, right[0], right[1]);
-      MultiplyInWarp(sums, group + 1, left, right[2], right[3]);
-    }
-  }
-  return ir_.Pack(sums);
-}
-
-Value TensorCores::AddInWarps(Value sum, const Operand& left, const Operand& right) {
-  const Expr lane = thread_ % 32;
-  // The four matrices of a square of 16 by 16. A thread's is `line` 0 or 1 of the result's rows or
-  // columns, and `deep` 0 or 1 along the depth.
-  const auto load = [&](const Operand& x, Expr square, int64_t step, Expr line, Expr deep) {
-    const Expr lines = square * 2 + line;
-    const Expr depth = deep + 2 * step;
-    return x.rows_are_depth ? LoadMatrices(Piece(x.tile, depth * 8 + lane % 8, lines), true)
-                            : LoadMatrices(Piece(x.tile, lines * 8 + lane % 8, depth), false);
-  };
-  Values sums = ScalarsOf(ir_, sum);
-  const int64_t depth = left.rows_are_depth ? left.tile.rows : left.tile.columns;
-  for (int64_t step = 0; step < CeilDivide(depth, kDepthOfStep); ++step) {
-    const Values first = load(left, thread_ / 32, step, lane / 8 % 2, lane / 16);
+Value TensorCores::MultiplyInWarps(const Product& product) {
+  Values sums = product.sum != nullptr
+                    ? ScalarsOf(ir_, product.sum)
+                    : Values(SumLanes(product), llvm::Constant::getNullValue(SumType()));
+  for (int64_t step = 0; step < StepsOf(product); ++step) {
+    const Values left = product.left_words.empty()
+                            ? LoadSquare(product.left, thread_ / 32, step, /*is_left=*/true)
+                            : Values(llvm::ArrayRef(product.left_words).slice(4 * step, 4));
     for (int64_t square = 0; square < std::ssize(sums) / 8; ++square) {
-      const Values second =
-          load(right, nest_.pool().Constant(square), step, lane / 16, lane / 8 % 2);
-      MultiplyInWarp(sums, 2 * square, first, second[0], second[1]);
-      MultiplyInWarp(sums, 2 * square + 1, first, second[2], second[3]);
+      const Values right = LoadSquare(product.right, nest_.pool().Constant(square),
+                                      product.first_step + step, /*is_left=*/false);
+      MultiplyInWarp(sums, 2 * square, left, right[0], right[1]);
+      MultiplyInWarp(sums, 2 * square + 1, left, right[2], right[3]);
     }
   }
   return ir_.Pack(sums);

@@ -9,21 +9,26 @@
 
 #include <cstdint>
 #include <span>
-#include <string>
+#include <utility>
 
 #include "compiler/codegen/tasks.h"
+#include "compiler/index/dims.h"
 #include "tensord/element_type.h"
 
 namespace tensord::compiler {
 
-// A matrix of 16-bit floats in shared memory. It is stored in blocks of 64 columns, in each row of
-// which the 16-byte pieces are permuted so that neither rows nor columns meet in a bank.
+// A matrix in shared memory. It is stored in blocks whose rows have 128 bytes, in each of which the
+// 16-byte pieces are permuted so that neither rows nor columns meet in a bank.
 struct SharedTile {
+  static constexpr int64_t kRowBytes = 128;
+
   Value address = nullptr;  // An i32, and a multiple of 1024.
   int64_t rows = 0;         // A multiple of 32.
-  int64_t columns = 0;      // A multiple of 8.
+  int64_t columns = 0;      // Whole pieces.
 
-  static int64_t Bytes(int64_t rows, int64_t columns) { return rows * ((columns + 63) / 64) * 128; }
+  static int64_t Bytes(int64_t rows, int64_t columns, int element_bytes) {
+    return rows * RoundUp(columns * element_bytes, kRowBytes);
+  }
 };
 
 // The lanes of a vector, and the 32-bit registers that hold it.
@@ -32,10 +37,14 @@ Values WordsOf(Ir& ir, Value vector);
 // Each hexadecimal digit of `selector` picks one of the eight bytes of two words.
 Value Permuted(Ir& ir, Value low, Value high, int selector);
 
+// The row and column of tile `number`, in an order in which the blocks that run together cover a
+// patch, and so share both operands in the cache.
+std::pair<Expr, Expr> TileInCacheOrder(Expr number, int64_t row_tiles, int64_t column_tiles);
+
 class TensorCores {
  public:
-  // `thread` is the number within a block of `threads`, which is a multiple of 128. `type` is f16
-  // or bf16.
+  // `thread` is the number within a block of `threads`, which is a multiple of 128. `type` is f16,
+  // bf16, f32 (which is multiplied as TF32) or s8.
   TensorCores(KernelFunction& function, Expr thread, int threads, ElementType type, bool use_wgmma);
 
   // Makes the assembler use so few registers that this many blocks fit a multiprocessor.
@@ -44,10 +53,11 @@ class TensorCores {
   Value shared_memory() const { return shared_; }
   Value SharedAddress(int64_t offset) const;
 
+  llvm::Type* SumType() const;
   Expr Row(int half) const { return thread_ / 32 * 16 + thread_ % 32 / 4 + 8 * half; }
   Expr Column(int64_t group) const { return thread_ % 4 * 2 + 8 * group; }
 
-  // Where eight neighbouring elements are in global memory, and an i1 that is false if zeros should
+  // Where the elements of one piece are in global memory, and an i1 that is false if zeros should
   // take their place. The address must be valid and 16-byte aligned in either case.
   struct Source {
     Value address;
@@ -62,53 +72,52 @@ class TensorCores {
   void EndCopyGroup();
   // As FinishCopies, except that the latest `pending` groups may still be on their way.
   void FinishCopyGroups(int pending);
+  // The same without the block's barrier.
+  void AwaitOwnCopies(int pending);
 
-  // A tile whose columns run along the depth of a product, or else whose rows do.
+  // A tile whose columns run along the depth of a product, or else whose rows do. The second is not
+  // for s8, nor for f32 with wgmma.
   struct Operand {
     SharedTile tile;
-    bool rows_are_depth;
+    bool rows_are_depth = false;
   };
-  // Starts to add left right to an f32 fragment. `left` has 16 rows of the result for each warp.
-  // The fragment may go only to the next such call, until FinishAdding has given it back.
-  Value StartAdding(Value sum, const Operand& left, const Operand& right);
-  // Waits until only the latest StartAdding may still read its tiles. With mma.sync, none does.
-  void FinishEarlierAdding();
-  Value FinishAdding(Value sum);
-
-  // For each pair, the f32 fragment of left right^T. `left` has 16 rows for each warp.
-  struct Factors {
-    SharedTile left;
-    SharedTile right;
+  // sum + left right. The left operand has 16 rows of the result for each warp, and is either in
+  // shared memory or in `left_words`: four for each 32 bytes of the depth. The sum is a fragment of
+  // f32 or s32, or null for zeros. Its columns are rounded up to a multiple of 16.
+  struct Product {
+    Value sum = nullptr;
+    Operand left;
+    Values left_words;
+    Operand right;
+    int64_t first_step = 0;  // Of the right operand, if the words are for only part of the depth.
   };
-  Values MultiplyTiles(std::span<const Factors> products);
+  // Gives the sums. Until Finish has given them back, they may go only to the next Start.
+  Values Start(std::span<const Product> products);
+  // Waits until only the latest Start may still read its tiles. With mma.sync, none does.
+  void FinishEarlier();
+  Values Finish(const Values& sums);
 
-  // For each, sum + weights right. The weights are the bits of a fragment of 16-bit floats, and the
-  // sum has right's columns, rounded up to a multiple of 16.
-  struct Addition {
-    Value sum;
-    Value weights;
-    SharedTile right;
-  };
-  Values AddWeightedRows(std::span<const Addition> additions);
+  // The left words of a fragment in the operands' type.
+  Values WordsOfFragment(Value fragment) const;
 
-  // One mma.sync, from registers: adds a product of 16 by 16 by 8 to a group of eight columns.
+  // One mma.sync, from registers: adds a product of one step to a group of eight columns.
   void MultiplyInWarp(Values& sums, int64_t group, const Values& left, Value right0, Value right1);
 
  private:
+  int64_t StepsOf(const Product& product) const;
   // The address of a 16-byte piece.
   Value Piece(const SharedTile& tile, Expr row, Expr piece);
-  Value Descriptor(Value address, int64_t block_stride);
-  Values LoadMatrices(Value address, bool transposed);
-  Value MultiplyInWarps(const Factors& factors);
-  Value AddInWarps(const Addition& addition);
-  Value AddInWarps(Value sum, const Operand& left, const Operand& right);
+  Value Descriptor(const Operand& x, Value address);
+  Value Rounded(Value word) const;
+  Values LoadSquare(const Operand& x, Expr square, int64_t step, bool is_left);
+  Value MultiplyInWarps(const Product& product);
 
   Nest& nest_;
   Ir& ir_;
   const GpuMachine& machine_;
   Expr thread_;
   int threads_;
-  std::string type_;  // Its name in PTX.
+  ElementType type_;
   bool use_wgmma_;
   Value shared_;
   Value warp_group_ = nullptr;  // Which 128 threads of the block these are.

@@ -3,56 +3,69 @@
 // not mind in which order the depth comes, so a thread takes neighbours, and takes the same of the
 // rows. The warps of a block share channels, take turns along the depth, and add up at the end.
 #include <algorithm>
-#include <bit>
 #include <vector>
 
-#include "compiler/codegen/kernels.h"
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
 #include "compiler/tiles/tensor_cores.h"
-#include "compiler/tiles/thin_schedule.h"
-#include "compiler/tiles/unpacking.h"
+#include "compiler/tiles/weight_words.h"
 
 namespace tensord::compiler {
 namespace {
 
-using hlo::Instruction;
-
 constexpr double kBytesPerNanosecond = 15;  // Of one multiprocessor.
 constexpr int64_t kBankPadding = 4;
 
-// A 16-bit float in a register.
-struct Half {
-  Value word;
-  bool is_high;
-};
-using Halves = std::vector<Half>;
+struct ThinPart : WeightsPart {
+  WarpTile tile;
 
-// One of the instruction's products.
-struct Part {
-  const Instruction& op;
-  int64_t number;
-  ThinTile tile;
-
-  const Instruction& input() const { return *op.called[0]->root->operand(0); }
-  const Instruction& weights() const { return *op.called[0]->root->operand(1 + number); }
-  int64_t splits() const { return op.number(); }
-  int64_t rows() const { return input().dims()[0]; }
-  int64_t depth() const { return input().dims()[1] / splits(); }
-  int64_t channels() const { return weights().dims()[0]; }
   int64_t steps() const { return depth() / tile.depth(); }
-  int64_t row_tile() const { return std::min(RoundUp(rows(), 8), kThinRowTile); }
   Dims tasks() const {
-    return {splits(), CeilDivide(channels(), tile.channels), CeilDivide(rows(), row_tile())};
+    return {spec().splits, CeilDivide(channels(), tile.channels), CeilDivide(rows(), tile.rows)};
   }
+  // A lone row may be computed in the kernel too.
+  bool computes_row() const { return input().opcode != hlo::Opcode::kParameter; }
   int64_t SharedSums(int64_t warps) const {
-    return warps * row_tile() * (tile.channels + kBankPadding);
+    return warps * tile.rows * (tile.channels + kBankPadding);
+  }
+  int64_t SharedBytes(int64_t warps) const {
+    return 4 * SharedSums(warps) + (computes_row() ? depth() * ByteWidth(input().type()) : 0);
   }
 };
+
+// Weights do not depend on the kernel before, so they can be on their way while that one ends.
+void PrefetchBlock(KernelFunction& function, const ThinPart& part, const Values& parameters,
+                   int threads, int64_t earlier_tasks) {
+  constexpr int64_t kMostBytes = 64 << 10;
+  constexpr int64_t kLineBytes = 128;
+  Nest& nest = function.nest();
+  Ir& ir = nest.ir();
+  const int64_t tasks = Product(part.tasks());
+  Value number = ir.CreateSub(function.TaskNumber(), ir.getInt64(earlier_tasks));
+  Value is_own = ir.CreateICmpULT(number, ir.getInt64(tasks));
+  const Index task = Delinearize(
+      nest.Bind(ir.CreateSelect(is_own, number, ir.getInt64(0)), tasks - 1), part.tasks());
+  const Expr thread = nest.Bind(function.gpu()->ThreadId(ir), threads - 1);
+
+  const WeightLayout& layout = part.tile.layout;
+  const int64_t in_line = std::max<int64_t>(8 * kLineBytes / layout.bits, 1);
+  const int64_t channel_step = layout.along_depth ? 1 : in_line;
+  const int64_t depth_step = layout.along_depth ? in_line : 1;
+  const int64_t across = CeilDivide(part.tile.channels, channel_step);
+  const int64_t lines =
+      std::min(across * CeilDivide(part.depth(), depth_step), kMostBytes / kLineBytes);
+  WeightWords words(function, part, part.tile, parameters);
+  for (int64_t first = 0; first < lines; first += threads) {
+    const Expr line = thread + first;
+    words.Prefetch(task[1] * part.tile.channels + line % across * channel_step,
+                   task[0] * part.depth() + line / across * depth_step,
+                   ir.CreateAnd(nest.Holds({line, 0, lines - 1}), is_own));
+  }
+}
 
 class ThinProduct {
  public:
-  ThinProduct(KernelFunction& function, const Part& part, const Values& parameters, int warps,
+  ThinProduct(KernelFunction& function, const ThinPart& part, const Values& parameters, int warps,
               Expr worker)
       : function_(function),
         nest_(function.nest()),
@@ -61,20 +74,21 @@ class ThinProduct {
         tile_(part.tile),
         warps_(warps),
         thread_(worker % (32 * warps)),
-        values_(nest_, *function.gpu(), *part.op.called[0], no_analysis_, no_schedule_, parameters),
-        cores_(function, thread_, 32 * warps, part.input().type(), false) {
+        words_(function, part, tile_, parameters),
+        values_(words_.values()),
+        formats_(values_.elementwise().formats()),
+        cores_(function, thread_, 32 * warps, part.input().type(), false),
+        team_(nest_, 8, *function.gpu(), 32 * warps, thread_) {
     const Index task = Delinearize(worker / (32 * warps), part.tasks());
     split_ = task[0];
     first_channel_ = task[1] * tile_.channels;
-    first_row_ = task[2] * part.row_tile();
-    values_.set_shortcut([this](const Instruction& op, const Index& index) {
-      return UnpackIntegers(nest_, *function_.gpu(), values_, op, index);
-    });
+    first_row_ = task[2] * tile_.rows;
   }
 
   void Emit() {
+    if (part_.computes_row()) ComputeRow();
     for (int64_t i = 0; i < tile_.channels / 16; ++i) {
-      llvm::Type* type = WithLanes(ir_.getFloatTy(), static_cast<int>(part_.row_tile() / 2));
+      llvm::Type* type = WithLanes(ir_.getFloatTy(), static_cast<int>(tile_.rows / 2));
       ir_.CreateStore(llvm::Constant::getNullValue(type), sums_.emplace_back(ir_.NewSlot(type)));
     }
     nest_.Loop(CeilDivide(part_.steps(), warps_), [&](Expr turn) {
@@ -88,74 +102,52 @@ class ThinProduct {
  private:
   Expr Group() const { return thread_ % 32 / 4; }
   // A thread has two channels of each tile of 16.
-  int64_t OwnChannels() const { return tile_.channels / 8; }
-  Expr OwnChannel(int64_t i) const {
-    return tile_.layout.along_depth ? Group() + 8 * i : Group() * 8 + i;
+  int64_t ChannelStride() const { return tile_.layout.along_depth ? 8 : 1; }
+  Expr OwnChannel(int64_t i) const { return Group() * (8 / ChannelStride()) + i * ChannelStride(); }
+
+  // Every block computes its split's range of the row into shared memory. One of them also stores
+  // the values on the way that later steps need.
+  void ComputeRow() {
+    const ElementType type = part_.input().type();
+    const Expr zero = nest_.pool().Constant(0);
+    values_.EnterRow(zero, team_);
+    row_ = {
+        ir_.CreateConstGEP1_64(ir_.getFloatTy(), cores_.shared_memory(), part_.SharedSums(warps_)),
+        formats_.MemoryType(type), part_.depth()};
+    team_.ForEach({part_.depth()}, [&](const Index& at) {
+      const Expr depth = split_ * part_.depth() + at[0];
+      values_.arrays().Store(row_, at[0],
+                             formats_.ToMemory(type, values_.Emit(part_.input(), {zero, depth})));
+      for (int64_t i = part_.spec().products;
+           part_.number == 0 && i < std::ssize(part_.op.shape.elements()); ++i) {
+        const WeightsPart further = {part_.op, i};
+        Value value = formats_.ToMemory(further.result().element_type(),
+                                        values_.Emit(further.weights(), {zero, depth}));
+        nest_.If(nest_.Holds({first_channel_, 0, 0}), [&] {
+          values_.arrays().Store(further.ResultArray(function_, formats_), depth, value);
+        });
+      }
+    });
+    function_.gpu()->Barrier(ir_);
   }
 
-  // `count` neighbours along an axis, read as one vector for each phase.
-  Halves Neighbours(const Instruction& op, Index first, int axis, int64_t count, int64_t phases) {
-    Halves halves(count);
-    const int lanes = static_cast<int>(count / phases);
-    first[axis] = first[axis] + nest_.pool().Lane(lanes) * phases;
-    for (int64_t phase = 0; phase < phases; ++phase, first[axis] = first[axis] + 1) {
-      Value bits = values_.elementwise().formats().Round(op.type(), values_.Emit(op, first));
-      const Values words = WordsOf(ir_, ir_.Spread(bits, lanes));
-      for (int lane = 0; lane < lanes; ++lane)
-        halves[lane * phases + phase] = {words[lane / 2], lane % 2 == 1};
-    }
-    return halves;
-  }
-
-  // A run as pairs, in the order in which the weights need no shuffling.
-  Values Paired(const Halves& run) {
-    const int64_t phases = tile_.layout.along_depth ? tile_.layout.phases : 1;
-    Values words;
-    for (int64_t phase = 0; phase < phases; ++phase) {
-      for (int64_t i = phase; i < std::ssize(run); i += 2 * phases) {
-        const auto [low, high] = std::pair(run[i], run[i + phases]);
-        const bool is_whole = low.word == high.word && !low.is_high && high.is_high;
-        words.push_back(
-            is_whole ? low.word
-                     : Permuted(ir_, low.word, high.word,
-                                (low.is_high ? 0x32 : 0x10) | (high.is_high ? 0x7600 : 0x5400)));
-      }
-    }
-    return words;
-  }
-
-  // For each of the thread's channels.
-  std::vector<Values> Weights(Expr depth) {
-    std::vector<Halves> runs(OwnChannels());
-    if (tile_.layout.along_depth) {
-      for (int64_t i = 0; i < OwnChannels(); ++i) {
-        const Expr channel = nest_.AtMost(first_channel_ + OwnChannel(i), part_.channels() - 1);
-        runs[i] = Neighbours(part_.weights(), {channel, depth}, 1, tile_.run, tile_.layout.phases);
-      }
-    } else {
-      const Expr channel = nest_.AtMost(first_channel_ / 8 + Group(), part_.channels() / 8 - 1) * 8;
-      for (int64_t k = 0; k < tile_.run; ++k) {
-        const Halves across =
-            Neighbours(part_.weights(), {channel, depth + k}, 0, 8, tile_.layout.phases);
-        for (int64_t i = 0; i < OwnChannels(); ++i) runs[i].push_back(across[i]);
-      }
-    }
-    std::vector<Values> words;
-    for (const Halves& run : runs) words.push_back(Paired(run));
-    return words;
+  Value ReadRow(Expr row, Expr depths) {
+    if (!part_.computes_row()) return values_.Emit(part_.input(), {row, depths});
+    return values_.arrays().Load(row_, depths - split_ * part_.depth());
   }
 
   void Step(Expr step) {
-    std::vector<Values> weights(OwnChannels());
-    std::vector<Values> rows(part_.row_tile() / 8);
+    std::vector<Values> weights(tile_.channels / 8);
+    std::vector<Values> rows(tile_.rows / 8);
     for (int64_t run = 0; run < tile_.runs; ++run) {
       const Expr depth =
           split_ * part_.depth() + step * tile_.depth() + (thread_ % 4 + 4 * run) * tile_.run;
-      const std::vector<Values> more = Weights(depth);
+      const std::vector<Values> more =
+          words_.OfChannels(first_channel_ + OwnChannel(0), ChannelStride(), depth);
       for (size_t i = 0; i < more.size(); ++i) weights[i].append(more[i]);
       for (int64_t i = 0; i < std::ssize(rows); ++i) {
         const Expr row = nest_.AtMost(first_row_ + Group() + 8 * i, part_.rows() - 1);
-        rows[i].append(Paired(Neighbours(part_.input(), {row, depth}, 1, tile_.run, 1)));
+        rows[i].append(words_.OfRow([&](Expr depths) { return ReadRow(row, depths); }, depth));
       }
     }
     std::vector<Values> sums;
@@ -178,7 +170,7 @@ class ThinProduct {
     ArrayAccess& arrays = values_.arrays();
     const Array shared = {cores_.shared_memory(), ir_.getFloatTy(), part_.SharedSums(warps_)};
     const auto place = [&](Expr warp, Expr row, Expr channel) {
-      return (warp * part_.row_tile() + row) * (tile_.channels + kBankPadding) + channel;
+      return (warp * tile_.rows + row) * (tile_.channels + kBankPadding) + channel;
     };
     for (int64_t tile = 0; tile < std::ssize(sums_); ++tile) {
       const Values sums = ScalarsOf(ir_, ir_.Get(sums_[tile]));
@@ -191,12 +183,9 @@ class ThinProduct {
     }
     function_.gpu()->Barrier(ir_);
 
-    const Shape& shape = part_.op.shape.elements()[part_.number];
-    const Formats& formats = values_.elementwise().formats();
-    const Array result = {
-        function_.Buffer(static_cast<int>(std::ssize(part_.op.operands) + part_.number)),
-        formats.MemoryType(shape.element_type()), shape.element_count()};
-    const int64_t count = std::min(part_.rows(), part_.row_tile()) * tile_.channels;
+    const Shape& shape = part_.result();
+    const Array result = part_.ResultArray(function_, formats_);
+    const int64_t count = std::min(part_.rows(), tile_.rows) * tile_.channels;
     for (int64_t first = 0; first < count; first += int64_t{32} * warps_) {
       nest_.IfBelow(thread_ + first, count, [&](Expr element) {
         const Index at = Delinearize(element, {count / tile_.channels, tile_.channels});
@@ -208,7 +197,7 @@ class ThinProduct {
         nest_.IfBelow(first_row_ + at[0], part_.rows(), [&](Expr row) {
           nest_.IfBelow(first_channel_ + at[1], part_.channels(), [&](Expr channel) {
             arrays.Store(result, Linearize(nest_.pool(), {split_, row, channel}, shape.dims()),
-                         formats.ToMemory(shape.element_type(), sum));
+                         formats_.ToMemory(shape.element_type(), sum));
           });
         });
       });
@@ -218,56 +207,60 @@ class ThinProduct {
   KernelFunction& function_;
   Nest& nest_;
   Ir& ir_;
-  const Part& part_;
-  const ThinTile& tile_;
+  const ThinPart& part_;
+  const WarpTile& tile_;
   int warps_;
   Expr thread_;
-  // The weights need neither.
-  KernelAnalysis no_analysis_;
-  Schedule no_schedule_;
-  ValueEmitter values_;
+  WeightWords words_;
+  ValueEmitter& values_;
+  const Formats& formats_;
   TensorCores cores_;
+  RowTeam team_;
   Expr split_;
   Expr first_channel_;
   Expr first_row_;
+  Array row_;                            // If it is computed.
   std::vector<llvm::AllocaInst*> sums_;  // A fragment [channels, rows] for each 16 channels.
 };
 
 }  // namespace
 
-double ThinProductFlops(const Instruction& op) {
-  double flops = 0;
-  const Dims& input = op.called[0]->root->operand(0)->dims();
-  for (const Shape& result : op.shape.elements())
-    flops += 2.0 * static_cast<double>(Product(input) * result.dims()[2]);
-  return flops;
-}
-
 Kernel EmitThinProduct(llvm::Module& module, const Machine& machine, const std::string& symbol,
-                       const Instruction& op) {
-  std::vector<Part> parts;
+                       const hlo::Instruction& op) {
+  std::vector<ThinPart> parts;
   int64_t steps = 1;
-  for (int64_t i = 0; i < std::ssize(op.shape.elements()); ++i) {
-    Part& part = parts.emplace_back(Part{op, i, {}});
-    part.tile = ThinTileFor(part.weights(), part.rows(), part.depth(), machine.target());
+  for (int64_t i = 0; i < op.get<hlo::WeightsProductSpec>().products; ++i) {
+    ThinPart& part = parts.emplace_back(ThinPart{{op, i}, {}});
+    part.tile = WarpTileFor(WeightsKernel::kThin, part.weights(), part.rows(), part.depth(),
+                            machine.target());
     steps = std::max(steps, part.steps());
   }
-  const int warps = static_cast<int>(std::min<int64_t>(steps, parts[0].rows() > 16 ? 4 : 8));
+  const int most_warps = parts[0].rows() > 16 ? 4 : 8;
+  const int warps =
+      parts[0].computes_row() ? most_warps : static_cast<int>(std::min<int64_t>(steps, most_warps));
   KernelFunction function(module, machine, symbol,
-                          static_cast<int>(op.operands.size() + parts.size()), 32 * warps);
+                          static_cast<int>(op.operands.size() + op.shape.elements().size()),
+                          32 * warps);
   const Values parameters = function.ConstantBuffers(static_cast<int>(op.operands.size()));
+  int64_t tasks = 0;
+  for (const ThinPart& part : parts) {
+    if (machine.target().overlaps_kernels || part.computes_row()) {
+      PrefetchBlock(function, part, parameters, 32 * warps, tasks);
+    }
+    tasks += Product(part.tasks());
+  }
   if (parts.size() > 1) function.ExpectSeveralBodies();
-  int64_t shared_sums = 0;
+  int64_t shared_bytes = 0;
   double bytes = 0;
-  for (const Part& part : parts) {
+  for (const ThinPart& part : parts) {
     function.ForEachWorker(Product(part.tasks()) * 32 * warps, [&](Expr worker) {
       ThinProduct(function, part, parameters, warps, worker).Emit();
     });
-    shared_sums = std::max(shared_sums, part.SharedSums(warps));
+    shared_bytes = std::max(shared_bytes, part.SharedBytes(warps));
     bytes += 2.0 * static_cast<double>(ElementCount(part.weights()) * part.tasks()[2]);
   }
   Kernel kernel = function.Finish(bytes / kBytesPerNanosecond);
-  kernel.shared_bytes = static_cast<int32_t>(shared_sums * sizeof(float));
+  kernel.shared_bytes = static_cast<int32_t>(shared_bytes);
   return kernel;
 }
 

@@ -1,6 +1,8 @@
 #include "compiler/tiles/unpacking.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsX86.h>
 
 #include <algorithm>
 #include <array>
@@ -93,6 +95,9 @@ struct Field {
 
 // Tries all 256 bytes, so it does not matter how the program spells it.
 std::optional<Field> FieldOf(const Chain& chain) {
+  if (!IsSmallInteger(chain.source->type()) || BitWidth(chain.source->type()) > 8) {
+    return std::nullopt;
+  }
   std::array<int64_t, 256> table{};
   for (int byte = 0; byte < 256; ++byte) {
     table[byte] = Wrapped(chain.source->type(), byte);
@@ -133,26 +138,30 @@ Value UnpackIntegers(Nest& nest, const Machine& machine, ValueEmitter& values,
                      const Instruction& op, const Index& index) {
   const ElementType type = op.type();
   const int lanes = CombinedFacts(index).lanes;
-  if (op.opcode != Opcode::kConvert || !IsFloat(type) || ByteWidth(type) != 2 || lanes % 4 != 0)
+  if (op.opcode != Opcode::kConvert || !IsFloat(type) || ByteWidth(type) != 2 ||
+      (lanes != 2 && lanes % 4 != 0))
     return nullptr;
   const Chain chain = ChainTo(nest.pool(), *op.operand(0), index);
-  if (!IsSmallInteger(chain.source->type()) || BitWidth(chain.source->type()) > 8) return nullptr;
   const std::optional<Field> field = FieldOf(chain);
   if (!field) return nullptr;
 
   Ir& ir = nest.ir();
   Value bytes = ir.Spread(values.Emit(*chain.source, chain.index), lanes);
   bytes = ir.CreateZExt(bytes, WithLanes(ir.getInt8Ty(), lanes));
+  const auto byte = [&](int lane) { return ir.CreateZExt(ir.Lane(bytes, lane), ir.getInt32Ty()); };
+  const Values words =
+      lanes == 2 ? Values{Permuted(ir, byte(0), byte(1), 0x1140)} : WordsOf(ir, bytes);
   const int power = 1 << FormatOf(type).mantissa_bits;
   const auto with_power = [&](int mask, int flip) {
     Values pairs;
-    for (Value word : WordsOf(ir, bytes)) {
+    for (Value word : words) {
       for (const int selector : {0x1100, 0x3322}) {
         Value pair = Permuted(ir, ir.CreateLShr(word, field->shift), word, selector);
         pairs.push_back(
             MaskAndFlip(ir, pair, 0x10001U * mask, 0x10001U * (EncodeFloat(type, power) | flip)));
       }
     }
+    pairs.resize(lanes / 2);
     return ir.CreateBitCast(ir.Pack(pairs), WithLanes(ir.getInt16Ty(), lanes));
   };
   const auto number = [&](int value) {
@@ -166,6 +175,35 @@ Value UnpackIntegers(Nest& nest, const Machine& machine, ValueEmitter& values,
   // bf16 has room for seven bits. The eighth goes to the exponent, where it doubles 128.
   Value centred = subtract(with_power(0x7f, 0), with_power(0x80, field->flip ^ 0x80));
   return field->offset == -128 ? centred : subtract(centred, number(-128 - field->offset));
+}
+
+Value LookUpIntegers(Nest& nest, const Target& target, ValueEmitter& values, const Instruction& op,
+                     const Index& index) {
+  constexpr int kEntries = 16;
+  const int lanes = CombinedFacts(index).lanes;
+  if (target.vector_bytes != 4 * kEntries || op.opcode != Opcode::kConvert ||
+      lanes % kEntries != 0 ||
+      (op.type() != ElementType::kF32 && op.type() != ElementType::kBF16)) {
+    return nullptr;
+  }
+  const Chain chain = ChainTo(nest.pool(), *op.operand(0), index);
+  const std::optional<Field> field = FieldOf(chain);
+  if (!field || field->mask >= kEntries) return nullptr;
+
+  Ir& ir = nest.ir();
+  Values table;
+  for (int i = 0; i < kEntries; ++i) {
+    table.push_back(llvm::ConstantFP::get(ir.getFloatTy(), field->Of(i << field->shift)));
+  }
+  Value bytes = ir.Spread(values.Emit(*chain.source, chain.index), lanes);
+  Value fields =
+      ir.CreateLShr(ir.CreateZExt(bytes, WithLanes(ir.getInt32Ty(), lanes)), field->shift);
+  Values parts;
+  for (int first = 0; first < lanes; first += kEntries) {
+    parts.push_back(ir.CreateIntrinsic(llvm::Intrinsic::x86_avx512_permvar_sf_512, {},
+                                       {ir.Pack(table), ir.Lanes(fields, first, kEntries)}));
+  }
+  return parts.size() == 1 ? parts[0] : llvm::concatenateVectors(ir, parts);
 }
 
 }  // namespace tensord::compiler

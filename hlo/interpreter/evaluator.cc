@@ -158,7 +158,6 @@ absl::StatusOr<Arrays> Evaluator::Run(const Instruction& op, Arrays operands) {
     }
     case Opcode::kCall:
     case Opcode::kFusion:
-    case Opcode::kLibraryCall:
       return Run(*op.called[0], operands);
     case Opcode::kConditional:
       return RunConditional(op, operands);

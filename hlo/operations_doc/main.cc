@@ -31,7 +31,8 @@ formats and spellings.
 )";
 
 constexpr char kTableHead[] = R"(
-A type narrower than a byte takes a whole byte in memory, with the value in its low bits.
+A type narrower than a byte takes a whole byte on the host and on the wire, with the value in its low bits.
+On a device, two elements of four bits share a byte.
 
 ## Ops
 

@@ -20,6 +20,8 @@ constexpr Choice::Word kDistributions[] = {{"rng_uniform", 0}, {"rng_normal", 1}
 constexpr Choice::Word kAlgorithms[] = {
     {"rng_default", 0}, {"rng_three_fry", 1}, {"rng_philox", 2}};
 constexpr Choice::Word kActivations[] = {{"none", 0}, {"relu", 1}, {"gelu_tanh", 2}};
+constexpr Choice::Word kWeightsKernels[] = {
+    {"thin", 0}, {"wide", 1}, {"along_depth", 2}, {"panels", 3}};
 constexpr Choice::Word kScales[] = {{"none", 0}, {"scalars", 1}, {"vectors", 2}};
 
 template <typename T>
@@ -66,9 +68,8 @@ struct FieldLister {
   Fields operator()(Number& a) const {
     if (opcode == Opcode::kParameter) return {};
     if (opcode == Opcode::kConcatenate) return {{"dimensions", SingleDimension{&a.value}}};
-    if (opcode == Opcode::kThinProduct) return {{"splits", &a.value}};
     if (opcode == Opcode::kIota) return {{"iota_dimension", &a.value}};
-    return {{opcode == Opcode::kLibraryCall ? "id" : "index", &a.value}};
+    return {{"index", &a.value}};
   }
 
   Fields operator()(Dimensions& a) const {
@@ -114,6 +115,28 @@ struct FieldLister {
 
   Fields operator()(LibraryConvolutionSpec& a) const {
     return Joined(Joined({{"id", &a.call_id}}, (*this)(a.convolution)), EpilogueFields(a.epilogue));
+  }
+
+  Fields operator()(LibraryAttentionSpec& a) const {
+    return {{"id", &a.call_id},
+            {"query_dims", &a.query_dims},
+            {"value_dims", &a.value_dims},
+            {"query_offset", &a.query.offset, kOptional},
+            {"query_strides", &a.query.strides},
+            {"key_offset", &a.key.offset, kOptional},
+            {"key_strides", &a.key.strides},
+            {"value_offset", &a.value.offset, kOptional},
+            {"value_strides", &a.value.strides},
+            {"result_strides", &a.result_strides},
+            {"scale", &a.scale},
+            Flag("causal", a.causal)};
+  }
+
+  Fields operator()(WeightsProductSpec& a) const {
+    return {{"kernel", OneOf(a.kernel, kWeightsKernels)},
+            {"products", &a.products},
+            {"splits", &a.splits},
+            {"phases", &a.phases}};
   }
 
   Fields operator()(Indexing& a) const {
@@ -170,11 +193,11 @@ struct FieldLister {
   }
 
   Fields operator()(AttentionSpec& a) const {
-    return {{"products", &a.products},      {"weighed", &a.weighed},
-            Flag("softmax", a.softmax),     Flag("wide_weights", a.wide_weights),
-            {"held_tile", &a.held_tile},    {"streamed_tile", &a.streamed_tile},
-            {"splits", &a.splits},          {"row_axes", &a.row_axes},
-            {"row_strides", &a.row_strides}};
+    return {{"products", &a.products},       {"weighed", &a.weighed},
+            Flag("softmax", a.softmax),      Flag("wide_weights", a.wide_weights),
+            {"held_tile", &a.held_tile},     {"streamed_tile", &a.streamed_tile},
+            {"splits", &a.splits},           {"row_axes", &a.row_axes},
+            {"row_strides", &a.row_strides}, Flag("dropout", a.dropout)};
   }
 
   Fields operator()(CustomCallSpec& a) const {
@@ -201,12 +224,14 @@ std::span<const std::string_view> CallFieldsOf(Opcode opcode) {
   static constexpr std::string_view kConditional[] = {"true_computation", "false_computation"};
   static constexpr std::string_view kSelectAndScatter[] = {"select", "scatter"};
   static constexpr std::string_view kAttention[] = {"inputs", "masked", "unmasked"};
+  static constexpr std::string_view kInt8Product[] = {"inputs", "epilogue"};
   switch (opcode) {
+    case Opcode::kInt8Product:
+      return kInt8Product;
     case Opcode::kAttention:
       return kAttention;
     case Opcode::kAllReduce:
     case Opcode::kCall:
-    case Opcode::kLibraryCall:
     case Opcode::kMap:
     case Opcode::kReduce:
     case Opcode::kReduceScatter:
@@ -215,7 +240,7 @@ std::span<const std::string_view> CallFieldsOf(Opcode opcode) {
     case Opcode::kSort:
       return kToApply;
     case Opcode::kFusion:
-    case Opcode::kThinProduct:
+    case Opcode::kWeightsProduct:
       return kFusion;
     case Opcode::kWhile:
       return kWhile;

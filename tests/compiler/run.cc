@@ -5,6 +5,7 @@
 
 #include "backends/registry.h"
 #include "compiler/compiler.h"
+#include "core/packing.h"
 #include "core/status_macros.h"
 #include "core/verify_plan.h"
 
@@ -39,6 +40,21 @@ class Allocations {
     TD_ASSIGN_OR_RETURN(owned_.emplace_back(), device_.Allocate(std::ssize(bytes)));
     TD_RETURN_IF_ERROR(device_.Write(bytes, *owned_.back(), 0));
     return owned_.back().get();
+  }
+
+  absl::StatusOr<Memory*> Holding(const Literal& array) {
+    if (!IsPacked(array.shape())) return Holding(array.bytes());
+    std::vector<std::byte> packed(DeviceBytes(array.shape()));
+    PackElements(array.bytes(), packed.data(), 0);
+    return Holding(packed);
+  }
+
+  absl::Status Read(const Memory& memory, Literal& array) {
+    if (!IsPacked(array.shape())) return device_.Read(memory, 0, array.mutable_bytes());
+    std::vector<std::byte> packed(DeviceBytes(array.shape()));
+    TD_RETURN_IF_ERROR(device_.Read(memory, 0, packed));
+    UnpackElements(packed.data(), 0, array.mutable_bytes());
+    return {};
   }
 
   absl::StatusOr<Memory*> Junk(int64_t bytes) {
@@ -84,12 +100,12 @@ absl::StatusOr<std::vector<Literal>> RunCompiled(Device& device, const std::stri
   backends::ExecutionBuffers buffers;
   for (size_t i = 0; i < arguments.size(); ++i) {
     TD_ASSIGN_OR_RETURN(const Literal argument, arguments[i].WithLayout(parameters[i].layout()));
-    TD_ASSIGN_OR_RETURN(buffers.arguments.emplace_back(), memory.Holding(argument.bytes()));
+    TD_ASSIGN_OR_RETURN(buffers.arguments.emplace_back(), memory.Holding(argument));
   }
   std::vector<Literal> results;
   for (const Shape& shape : signature.result.Leaves()) {
     TD_ASSIGN_OR_RETURN(results.emplace_back(), Literal::Uninitialized(shape));
-    TD_ASSIGN_OR_RETURN(buffers.results.emplace_back(), memory.Junk(shape.byte_size()));
+    TD_ASSIGN_OR_RETURN(buffers.results.emplace_back(), memory.Junk(DeviceBytes(shape)));
   }
   for (const auto& [parameter, result] : signature.aliases) {
     buffers.results[result] = buffers.arguments[parameter];
@@ -102,7 +118,7 @@ absl::StatusOr<std::vector<Literal>> RunCompiled(Device& device, const std::stri
     TD_ASSIGN_OR_RETURN(done, execution->Advance(end_of_turn));
   }
   for (size_t i = 0; i < results.size(); ++i) {
-    TD_RETURN_IF_ERROR(device.Read(*buffers.results[i], 0, results[i].mutable_bytes()));
+    TD_RETURN_IF_ERROR(memory.Read(*buffers.results[i], results[i]));
   }
   return results;
 }

@@ -194,7 +194,6 @@ TEST(Interpreter, ControlFlowAndCollectives) {
       {"while(a), condition={x = s32[] parameter(0) n = s32[] constant(100) c = call(x, n), to_apply=lt},"
        " body={x = s32[] parameter(0) y = add(x, x)}", {"s32[] 3"}, {"s32[] 192"}},
       {"fusion(a, b), kind=kLoop, calls=isub", {"s32[] 3", "s32[] 1"}, {"s32[] 2"}},
-      {"library-call(a, b), id=4, to_apply=isub", {"s32[] 3", "s32[] 1"}, {"s32[] 2"}},
       {"token[] after-all() s = s32[5] add-dependency(a, r) t = opt-barrier(s) u = copy(t)", {kFive}, {kFive}},
       {"(s32[5], s32[2,3]) all-reduce(a, b), replica_groups={{0}}, to_apply=iadd", {kFive, kMatrix}, {kFive, kMatrix}},
       {"all-gather(a), replica_groups=[1,1]<=[1], dimensions={0}", {kFive}, {kFive}},

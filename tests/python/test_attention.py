@@ -89,6 +89,30 @@ def checkpointed_layers(q: Any, k: Any, v: Any) -> Any:
     return lax.scan(layer, q, length=2)[0]
 
 
+def scanned_layers(q: Any, k: Any, v: Any) -> Any:
+    return lax.scan(lambda x, _: (causal(x, k, v) + x, None), q, length=2)[0]
+
+
+def scanned_backwards_with_windows(q: Any, k: Any, v: Any) -> Any:
+    def layer(x: Any, window: Any) -> Any:
+        visible = jnp.arange(LENGTH) < window
+        return x + mix(jax.nn.softmax(jnp.where(visible, scores(x, x + k), -1e30)), v), None
+
+    return lax.scan(layer, q, jnp.array([100, 450]), reverse=True)[0]
+
+
+def dropout_as_flax_writes_it(q: Any, k: Any, v: Any) -> Any:
+    keep = jax.random.bernoulli(jax.random.key(1), 0.9, (1, 1, LENGTH, LENGTH))
+    weights = jax.nn.softmax(scores(q, k))
+    return mix(weights * (keep.astype(q.dtype) / jnp.asarray(0.9, q.dtype)), v)
+
+
+def dropout_by_selecting(q: Any, k: Any, v: Any) -> Any:
+    keep = jax.random.bernoulli(jax.random.key(2), 0.8, (2, 1, LENGTH, LENGTH))
+    weights = jax.nn.softmax(jnp.where(age() >= 0, scores(q, k).astype(jnp.float32), -1e30))
+    return mix(jnp.where(keep, weights / 0.8, 0), v)
+
+
 SPELLINGS = [
     causal,
     grouped_window,
@@ -102,6 +126,10 @@ SPELLINGS = [
     paged,
     differentiated_step_by_step,
     checkpointed_layers,
+    scanned_layers,
+    scanned_backwards_with_windows,
+    dropout_as_flax_writes_it,
+    dropout_by_selecting,
 ]
 
 

@@ -56,6 +56,12 @@ TEST_F(PlainRpcTest, ALargeTensorTravelsInChunks) {
   EXPECT_TRUE(Download("tensor: 5").value() == a + b);
 }
 
+TEST_F(PlainRpcTest, ChunksOfFourBitElementsMayEndWithinAByte) {
+  ASSERT_OK(Upload({"upload { shape { element_type: U4 dims: 7 } tensor: 5 }", R"(data: '\1\2\3')",
+                    R"(data: '\4\5')", R"(data: '\366')", R"(data: '\7')"}));
+  EXPECT_EQ(Download("tensor: 5").value(), "\1\2\3\4\5\6\7");
+}
+
 TEST_F(PlainRpcTest, BadUploadsAreRefusedAndHoldNoMemory) {
   using enum absl::StatusCode;
   const int64_t before = MemoryUsed();

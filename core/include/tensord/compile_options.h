@@ -78,6 +78,8 @@ struct CompileStatistics {
   int64_t constant_bytes = 0;
   // In the order they ran.
   std::vector<std::string> passes;
+  // Parts of the program that nearly have a form with a fast kernel, and what stands in the way.
+  std::vector<std::string> near_misses;
 };
 
 }  // namespace tensord

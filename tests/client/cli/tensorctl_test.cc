@@ -46,6 +46,17 @@ TEST_F(TensorctlTest, CompileDumpsTheOptimizedProgram) {
       AllOf(HasSubstr("// kernels "), HasSubstr("\nHloModule product"), HasSubstr("ENTRY")));
 }
 
+TEST_F(TensorctlTest, CompileSaysWhyAPatternNearlyMatched) {
+  folder_.Write("quantised.hlo", R"(ENTRY e {
+    x = f32[4,520] parameter(0)  q = s8[520,512] parameter(1)  w = f32[520,512] convert(q)
+    ROOT y = f32[4,512] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0} })");
+  const std::string miss =
+      "line 3: 'y' looks like a product with quantised weights, but its depth is no multiple of 32";
+  EXPECT_THAT(Tensorctl({"compile", "quantised.hlo"}).out, HasSubstr("\nnear miss:  " + miss));
+  EXPECT_EQ(Json({"compile", "quantised.hlo"})["near_misses"], nlohmann::json::array({miss}));
+  EXPECT_TRUE(Json({"compile", "product.hlo"})["near_misses"].empty());
+}
+
 TEST_F(TensorctlTest, RunProfilesIntoATraceAndATable) {
   folder_.Write(
       "product.hlo",

@@ -76,6 +76,22 @@ constexpr char kScaledByItsRow[] = R"(
   z = f32[512,512] get-tuple-element(both), index=0  v = f32[1,512] get-tuple-element(both), index=1
   s = f32[512,512] broadcast(v), dimensions={0,1}  ROOT r = f32[512,512] multiply(z, s))";
 
+TEST(Scratch, AnOptimiserTakesOnePassOverItsState) {
+  const std::string program = Edited(R"(
+    p = T parameter(0)  m = T parameter(1)  s = T parameter(2)  g = T parameter(3)
+    number = f32[] constant(0.9)  decay = T broadcast(number), dimensions={}
+    old_m = T multiply(m, decay)  new_m = T add(old_m, g)
+    old_s = T multiply(s, decay)  square = T multiply(g, g)  new_s = T add(old_s, square)
+    size = T sqrt(new_s)  step = T divide(new_m, size)  new_p = T subtract(p, step)
+    ROOT r = (T, T, T) tuple(new_p, new_m, new_s))",
+                                     {{"ROOT", "ROOT"}, {"T", "f32[2048,2048]"}});
+  for (const Target& target : {FixedCpu(), *TargetNamed("sm_90")}) {
+    const Plan plan = PlanOf(program, {.donated_parameters = {0, 1, 2}}, target);
+    EXPECT_EQ(plan.steps.size(), 1);
+    EXPECT_EQ(plan.scratch_bytes, 0);
+  }
+}
+
 TEST(Scratch, ADonatedBufferHoldsIntermediates) {
   const CompileOptions donating = {.donated_parameters = {0}};
   EXPECT_EQ(PlanOf(Entry(kFourProducts), donating).scratch_bytes, kSquareBytes);

@@ -2,6 +2,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <map>
@@ -129,14 +130,21 @@ class Writer {
 
 using Array = Writer::Array;
 
+constexpr double kTf32Slack = 200;
+
 // Each but the first is computed rightly only if it is not taken for attention.
 enum class Flaw : uint8_t {
   kNone,
   kSumOverQueries,
   kSquaredWeights,
   kScoresAreResults,
-  kGradientLacksMean
+  kGradientLacksMean,
+  kGradientLacksDropout
 };
+
+// What the compiler says of each.
+constexpr const char* kReasons[] = {
+    "", "not a softmax", "not a softmax", "also a result", "not the gradient", "not the gradient"};
 
 std::map<char, int64_t> RandomSizes(Dice& dice, bool on_gpu) {
   const auto depth = [&] {
@@ -146,7 +154,7 @@ std::map<char, int64_t> RandomSizes(Dice& dice, bool on_gpu) {
       {'b', dice.Between(1, 2)},
       {'h', dice.Between(1, 2)},
       {'g', dice.OneOf({1, 1, 2, 3})},
-      {'q', dice.OneOf<int64_t>({on_gpu ? 1 : 16, 17, 64, 128, dice.Between(16, 200)})},
+      {'q', dice.OneOf<int64_t>({1, 3, 17, 64, 128, dice.Between(16, 200)})},
       {'k', dice.OneOf<int64_t>({32, 64, 192, dice.Between(32, 300)})},
       {'d', depth()}};
   sizes['e'] = dice.Percent(70) ? sizes['d'] : depth();
@@ -179,11 +187,27 @@ Array RandomMask(Writer& w, Dice& dice) {
   }
 }
 
-std::string RandomAttention(Dice& dice, bool on_gpu, Flaw flaw) {
-  const std::map<char, int64_t> sizes = RandomSizes(dice, on_gpu);
-  Writer w(sizes);
+struct AttentionProgram {
+  std::string text;
+  bool uses_tf32 = false;
+};
+
+AttentionProgram RandomAttention(Dice& dice, bool on_gpu, Flaw flaw) {
+  std::map<char, int64_t> sizes = RandomSizes(dice, on_gpu);
   const std::string type =
-      on_gpu ? dice.OneOf({"bf16", "bf16", "f16"}) : dice.OneOf({"f32", "f32", "bf16"});
+      on_gpu ? dice.OneOf({"bf16", "bf16", "f16", "f32"}) : dice.OneOf({"f32", "f32", "bf16"});
+  const bool uses_tf32 = on_gpu && type == "f32";
+  const auto count = [&](const std::string& axes) {
+    int64_t product = 1;
+    for (const char axis : axes) product *= sizes[axis];
+    return product;
+  };
+  // Plain products take what is too small for TF32, and a CPU's few queries at an odd depth.
+  while (uses_tf32 && std::min(count("bhgqkd"), count("bhgqke")) < 1 << 20) sizes['q'] += 16;
+  if (flaw != Flaw::kNone || (!on_gpu && sizes['d'] % 8 != 0)) {
+    sizes['q'] = std::max<int64_t>(sizes['q'], 16);
+  }
+  Writer w(sizes);
   const std::string by_query = dice.OneOf({"bqhgd", "bhgqd", "dqbgh"});
   const std::string by_key = dice.OneOf({"bkhd", "bhkd", "hbdk"});
   const std::string by_score = dice.OneOf({"bhgqk", "bqhgk", "kbhgq"});
@@ -207,15 +231,28 @@ std::string RandomAttention(Dice& dice, bool on_gpu, Flaw flaw) {
   const Array e = w.Unary("exponential", w.Binary("subtract", z, w.Reduce(z, "k", "max")));
   Array p = w.Binary("divide", e, w.Reduce(e, flaw == Flaw::kSumOverQueries ? "q" : "k", "sum"));
   if (flaw == Flaw::kSquaredWeights) p = w.Binary("multiply", p, p);
-  const Array weights = w.Convert(p, type);
+  std::optional<Array> keep;
+  if (dice.Percent(25) || flaw == Flaw::kGradientLacksDropout) {
+    const Array random = w.Parameter("f32", dice.OneOf({"bhgqk", "qk"}));
+    keep = w.Compare(random, "GT", w.Like(random, "-0.5"));
+  }
+  const bool selects = dice.Percent(50);
+  const auto after_dropout = [&](const Array& x) {
+    if (!keep) return x;
+    if (selects) return w.Select(*keep, w.Binary("divide", x, w.Like(x, "0.75")), "0");
+    const Array factor = w.Convert(*keep, "f32");
+    return w.Binary("multiply", x, w.Binary("divide", factor, w.Like(factor, "0.75")));
+  };
+  const Array weights = w.Convert(after_dropout(p), type);
   std::vector<Array> results = {w.Einsum(type, weights, v, of_values(by_query))};
   if (flaw == Flaw::kScoresAreResults) results.push_back(weights);
   // A lone query's gradient is often zero, and then any rounding error would count.
-  const bool is_forward = sizes.at('q') == 1 || dice.Percent(40);
-  if (flaw != Flaw::kGradientLacksMean && is_forward) return w.Finish(results);
+  const bool is_forward = sizes['q'] < (on_gpu ? 2 : 16) || dice.Percent(40);
+  if (flaw < Flaw::kGradientLacksMean && is_forward) return {w.Finish(results), uses_tf32};
 
   const Array dy = w.Parameter(type, of_values(by_query));
   Array dz = w.Einsum("f32", dy, v, by_score);
+  if (flaw != Flaw::kGradientLacksDropout) dz = after_dropout(dz);
   if (flaw != Flaw::kGradientLacksMean)
     dz = w.Binary("subtract", dz, w.Reduce(w.Binary("multiply", p, dz), "k", "sum"));
   dz = w.Binary("multiply", p, dz);
@@ -224,12 +261,12 @@ std::string RandomAttention(Dice& dice, bool on_gpu, Flaw flaw) {
     dz = w.Binary("multiply", dz,
                   w.Binary("subtract", w.Like(dz, "1"), w.Binary("multiply", *capped, *capped)));
   const Array ds = w.Convert(w.Binary("multiply", dz, scale), type);
-  if (flaw == Flaw::kGradientLacksMean || dice.Percent(85))
+  if (flaw >= Flaw::kGradientLacksMean || dice.Percent(85))
     results.push_back(w.Einsum(type, ds, k, by_query));
   if (dice.Percent(85)) results.push_back(w.Einsum(type, ds, q, by_key));
   if (flaw == Flaw::kNone && results.size() > 1 && dice.Percent(25)) results.erase(results.begin());
   if (dice.Percent(85)) results.push_back(w.Einsum(type, dy, weights, of_values(by_key)));
-  return w.Finish(results);
+  return {w.Finish(results), uses_tf32};
 }
 
 void CheckRandomAttention(uint64_t seed, Flaw flaw) {
@@ -237,7 +274,7 @@ void CheckRandomAttention(uint64_t seed, Flaw flaw) {
   ASSERT_NE(device, nullptr);
   ASSERT_OK_AND_ASSIGN(Target target, device->target());
   Dice dice(seed);
-  const std::string program = RandomAttention(dice, target.is_gpu(), flaw);
+  const auto [program, uses_tf32] = RandomAttention(dice, target.is_gpu(), flaw);
   SCOPED_TRACE(program);
   CompileOptions options = {.dump = true};
   if (seed % 3 == 0) options.backend_options["wgmma"] = "false";
@@ -248,20 +285,24 @@ void CheckRandomAttention(uint64_t seed, Flaw flaw) {
         const Plan plan,
         compiler::Compile({.program = program, .options = options, .target = target}));
     EXPECT_EQ(plan.optimized_hlo.find(" attention(") != std::string::npos, flaw == Flaw::kNone);
+    const std::string misses = absl::StrJoin(plan.statistics.near_misses, "\n");
+    EXPECT_EQ(misses.empty(), flaw == Flaw::kNone) << misses;
+    EXPECT_THAT(misses, testing::HasSubstr(kReasons[static_cast<int>(flaw)]));
   }
   const hlo::Module module = ParseOrFail(program);
   const std::vector<Literal> arguments = RandomArguments(module, seed);
   ASSERT_OK_AND_ASSIGN(const auto results, RunCompiled(*device, program, arguments, options));
-  EXPECT_TRUE(LiteralsMatch(results, InterpretOrFail(module, arguments), Tolerance::kSum, 2));
+  EXPECT_TRUE(LiteralsMatch(results, InterpretOrFail(module, arguments), Tolerance::kSum,
+                            uses_tf32 ? kTf32Slack : 2));
 }
 
 TEST(RandomAttention, IsFusedAndGivesTheInterpretersResults) {
-  ForEachSeed(16, [](uint64_t seed) { CheckRandomAttention(seed, Flaw::kNone); });
+  ForEachSeed(20, [](uint64_t seed) { CheckRandomAttention(seed, Flaw::kNone); });
 }
 
 TEST(RandomAttention, NearMissesAreLeftAlone) {
-  ForEachSeed(4,
-              [](uint64_t seed) { CheckRandomAttention(seed, static_cast<Flaw>(1 + seed % 4)); });
+  ForEachSeed(5,
+              [](uint64_t seed) { CheckRandomAttention(seed, static_cast<Flaw>(1 + seed % 5)); });
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// A few rows times large weights that are stored in random ways.
+// Few or many rows times large weights that are stored in random ways.
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "compiler/compiler.h"
@@ -17,17 +18,23 @@ namespace {
 using hlo::Op;
 using hlo::Opcode;
 
-class ThinProgram {
+class WeightsProgram {
  public:
   // With `near_miss`, the depth is one that the kernel does not take.
-  ThinProgram(uint64_t seed, bool near_miss)
+  WeightsProgram(uint64_t seed, bool near_miss)
       : dice_(seed),
         b_(module_, "main"),
-        type_(dice_.OneOf({ElementType::kBF16, ElementType::kBF16, ElementType::kF16})),
-        rows_(dice_.OneOf({1, 1, 2, 8, 13, 32, 45})),
-        depth_(dice_.OneOf({96, 576, 1024, 2048, 4096}) + (near_miss ? 8 : 0)) {
-    Op input = b_.Parameter({type_, {rows_, depth_}});
+        type_(dice_.OneOf(
+            {ElementType::kBF16, ElementType::kBF16, ElementType::kF16, ElementType::kF32})),
+        rows_(std::max<int64_t>(dice_.OneOf({1, 1, 1, 2, 8, 13, 32, 45, 128, 300}),
+                                near_miss                    ? 2
+                                : type_ == ElementType::kF32 ? 4
+                                                             : 1)),
+        depth_(dice_.OneOf({rows_ > 128 ? 192 : 96, 576, 1024, 2048, 4096}) + (near_miss ? 8 : 0)),
+        has_plain_weights_(!near_miss && rows_ <= 16 && type_ != ElementType::kF32) {
     std::vector<Op> results;
+    Op input = b_.Parameter({type_, {rows_, depth_}});
+    if (rows_ == 1 && dice_.Percent(70)) input = Normalised(input, results);
     for (int64_t count = dice_.Between(1, 3); count > 0; --count) {
       along_depth_ = dice_.Percent(60);
       channels_ = ((int64_t{1} << 18) / depth_ / 8 + dice_.Between(1, 9)) * 8 +
@@ -46,9 +53,20 @@ class ThinProgram {
     module_.entry = b_.Finish(b_.Tuple(results));
   }
 
+  bool is_f32() const { return type_ == ElementType::kF32; }
   const hlo::Module& module() const { return module_; }
 
  private:
+  // After a residual connection, which may be a result too.
+  Op Normalised(Op x, std::vector<Op>& results) {
+    x = b_.Add(x, b_.Parameter(x->shape));
+    if (dice_.Percent(70)) results.push_back(x);
+    Op wide = b_.Convert(x, ElementType::kF32);
+    Op squares = b_.Reduce(b_.Multiply(wide, wide), b_.Splat(wide->type(), 0), {1}, Opcode::kAdd);
+    Op scale = b_.Broadcast(b_.Make(Opcode::kRsqrt, {squares}), x->dims(), {0});
+    return b_.Convert(b_.Multiply(wide, b_.Multiply(scale, b_.SplatLike(scale, 16))), type_);
+  }
+
   Dims Stored(int64_t channels, int64_t depth) const {
     return along_depth_ ? Dims{channels, depth} : Dims{depth, channels};
   }
@@ -93,7 +111,8 @@ class ThinProgram {
   }
 
   Op Weights() {
-    if (rows_ <= 16 && dice_.Percent(30)) return b_.Parameter({type_, Stored(channels_, depth_)});
+    if (has_plain_weights_ && dice_.Percent(30))
+      return b_.Parameter({type_, Stored(channels_, depth_)});
     Op weights = b_.Convert(Integers(), type_);
     if (dice_.Percent(25)) weights = b_.Subtract(weights, ByGroups());
     return b_.Multiply(weights, ByGroups());
@@ -105,32 +124,38 @@ class ThinProgram {
   ElementType type_;
   int64_t rows_;
   int64_t depth_;
+  bool has_plain_weights_;
   // Of the current weights.
   int64_t channels_ = 0;
   bool along_depth_ = true;
 };
 
-TEST(RandomThinProducts, NeedNoCopyOfTheWeights) {
+TEST(RandomWeightsProducts, NeedNoCopyOfTheWeights) {
   ForEachSeed(20, [](uint64_t seed) {
     const bool near_miss = seed % 5 == 0;
-    const std::string program = hlo::ToText(ThinProgram(seed, near_miss).module());
+    const std::string program = hlo::ToText(WeightsProgram(seed, near_miss).module());
     SCOPED_TRACE(program);
     ASSERT_OK_AND_ASSIGN(const Plan plan, compiler::Compile({.program = program,
                                                              .options = {.dump = true},
                                                              .target = *TargetNamed("sm_80")}));
-    EXPECT_EQ(plan.optimized_hlo.find(" thin-product(") == std::string::npos, near_miss);
-    if (near_miss) return;
-    EXPECT_EQ(plan.optimized_hlo.find(" reduce("), std::string::npos);
-    EXPECT_LE(plan.statistics.kernel_launches, 4);
+    EXPECT_EQ(plan.optimized_hlo.find(" weights-product(") == std::string::npos, near_miss);
+    if (near_miss) {
+      EXPECT_THAT(plan.statistics.near_misses,
+                  testing::ElementsAre(testing::HasSubstr("depth is no multiple of 32")));
+      return;
+    }
+    EXPECT_THAT(plan.statistics.near_misses, testing::IsEmpty());
+    EXPECT_EQ(plan.optimized_hlo.find("summed-product("), std::string::npos);
+    EXPECT_LE(plan.statistics.kernel_launches, 6);
   });
 }
 
 // The reference is the same device's plain code, as the interpreter would take minutes.
-TEST(RandomThinProducts, AgreeWithUnfusedCode) {
+TEST(RandomWeightsProducts, AgreeWithUnfusedCode) {
   backends::Device* device = TestDevice(TestDeviceName());
   ASSERT_NE(device, nullptr);
-  ForEachSeed(2, [&](uint64_t seed) {
-    const ThinProgram program(seed, false);
+  ForEachSeed(8, [&](uint64_t seed) {
+    const WeightsProgram program(seed, false);
     const std::string text = hlo::ToText(program.module());
     std::vector<Literal> arguments = RandomArguments(program.module(), seed);
     Dice dice(seed);
@@ -141,8 +166,11 @@ TEST(RandomThinProducts, AgreeWithUnfusedCode) {
     }
     ASSERT_OK_AND_ASSIGN(const auto expected,
                          RunCompiled(*device, text, arguments, {.fusion = false}));
-    ASSERT_OK_AND_ASSIGN(const auto actual, RunCompiled(*device, text, arguments, {}));
-    EXPECT_TRUE(LiteralsMatch(actual, expected, Tolerance::kSum)) << text;
+    CompileOptions options;
+    if (seed % 3 == 0) options.backend_options["wgmma"] = "false";
+    ASSERT_OK_AND_ASSIGN(const auto actual, RunCompiled(*device, text, arguments, options));
+    const bool uses_tf32 = program.is_f32() && device->info().backend == "cuda";
+    EXPECT_TRUE(LiteralsMatch(actual, expected, Tolerance::kSum, uses_tf32 ? 200 : 2)) << text;
   });
 }
 

@@ -1,11 +1,11 @@
-#include "compiler/attention/kernel_inputs.h"
+#include "compiler/lowering/kernel_inputs.h"
 
 #include <algorithm>
 
 #include "compiler/index/index_map.h"
 #include "compiler/index/op_facts.h"
 
-namespace tensord::compiler::attention {
+namespace tensord::compiler {
 namespace {
 
 using hlo::Op;
@@ -62,4 +62,4 @@ Op KernelInputs::Copy(Op op, Op base) {
   return inner_.MakeWithShape(op->opcode, op->shape, operands, op->attributes);
 }
 
-}  // namespace tensord::compiler::attention
+}  // namespace tensord::compiler

@@ -6,7 +6,7 @@
 
 #include "hlo/builder.h"
 
-namespace tensord::compiler::attention {
+namespace tensord::compiler {
 
 // Builds the computation in which a kernel finds its views of arrays. The reindexing, dynamic
 // slices and gathers that lead to each value move into it, so that the arrays are read where they
@@ -32,4 +32,4 @@ class KernelInputs {
   absl::flat_hash_map<hlo::Op, hlo::Op> parameters_;
 };
 
-}  // namespace tensord::compiler::attention
+}  // namespace tensord::compiler

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+
+#include "hlo/builder.h"
+
+namespace tensord::compiler::attention {
+
+// If `op` is a large array that a few cheap ops spread out from much smaller ones, as a mask is:
+// those ops, `op` among them. Otherwise nothing.
+absl::flat_hash_set<hlo::Op> SpreadingOps(hlo::Op op);
+
+}  // namespace tensord::compiler::attention
