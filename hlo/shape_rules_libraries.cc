@@ -52,12 +52,21 @@ Inferred GemmShape(const Instruction& op) {
 Inferred RaggedGemmShape(const Instruction& op) {
   const auto& spec = op.get<RaggedGemmSpec>();
   TD_RETURN_IF_ERROR(CheckStatedArray(op));
+  // A fifth operand says which row of the first each row of the product takes.
+  const bool picks_rows = spec.over_rows && op.operands.size() > 4;
+  TD_RETURN_IF_ERROR(CheckCount("operands", op.operands.size(), picks_rows ? 5 : 4));
   TD_RETURN_IF_ERROR(CheckCount("rank of the result", op.rank(), spec.over_rows ? 2 : 3));
   const Dims groups = {spec.over_rows ? op.operand(2)->shape.element_count() : op.dims()[0]};
   for (const int64_t bounds : {2, 3}) {
     TD_RETURN_IF_ERROR(CheckOperand(op, bounds, Shape(ElementType::kS32, groups)));
   }
-  TD_RETURN_IF_ERROR(CheckFactors(op, spec.product, groups));
+  Instruction product = {op.opcode, op.shape, op.operands};
+  if (picks_rows) {
+    TD_RETURN_IF_ERROR(CheckOperand(op, 4, Shape(ElementType::kS32, {op.dims()[0]})));
+    TD_RETURN_IF_ERROR(CheckCount("rank of the rows", op.operand(0)->rank(), 2));
+    product.shape = Shape(op.type(), {op.operand(0)->dims()[0], op.dims()[1]});
+  }
+  TD_RETURN_IF_ERROR(CheckFactors(product, spec.product, groups));
   return op.shape;
 }
 

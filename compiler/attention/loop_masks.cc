@@ -23,7 +23,7 @@ absl::StatusOr<bool> MoveMasksInto(LoopEditor& loop) {
   for (int64_t i = 0; i < count; ++i) {
     Op outer = loop.Initial(i);
     if (StateElement(loop.Next(i)) != i) continue;
-    const absl::flat_hash_set<Op> parts = SpreadingOps(outer);
+    const absl::flat_hash_set<Op> parts = SpreadingOps(outer, Rounding::kSame);
     if (parts.empty()) continue;
     absl::flat_hash_map<Op, Op> copies;
     const auto copy = [&](auto& self, Op op) -> Op {

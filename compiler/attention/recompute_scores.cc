@@ -73,7 +73,7 @@ class ScoreRecomputer {
     if (stacks_.empty()) return false;
     FindScores();
     if (recomputed_.empty()) return false;
-    for (const auto& [element, value] : stacks_) RecomputeIfSpread(value);
+    for (const auto& [element, value] : stacks_) RecomputeIfSpread(value, Rounding::kSame);
     const std::vector<std::pair<int64_t, Op>> reads = ReadsOfScores();
     if (reads.empty() || !backward_) return false;
     for (const auto& [element, read] : reads) {
@@ -127,8 +127,8 @@ class ScoreRecomputer {
     }
   }
 
-  void RecomputeIfSpread(Op op) {
-    if (!recomputed_.contains(op)) recomputed_.merge(SpreadingOps(op));
+  void RecomputeIfSpread(Op op, Rounding rounding) {
+    if (!recomputed_.contains(op)) recomputed_.merge(SpreadingOps(op, rounding));
   }
 
   // Each with its stack's element. Empty unless one later loop is all that uses those stacks, and
@@ -177,7 +177,7 @@ class ScoreRecomputer {
   // The value that `op` had in the forward pass whose slices the backward one reads.
   Op InBackward(Op op) {
     if (const auto found = copies_.find(op); found != copies_.end()) return found->second;
-    RecomputeIfSpread(op);
+    RecomputeIfSpread(op, Rounding::kAny);  // It only goes into scores that are computed anew.
     Op value = nullptr;
     const auto stack = std::ranges::find_if(stacks_, [&](const auto& each) {
       return BehindReshapes(each.second) == BehindReshapes(op);

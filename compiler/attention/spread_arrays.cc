@@ -11,30 +11,32 @@ using hlo::Opcode;
 
 // Adds `op`, and the cheap ops that it is made of, to `parts`. Gives the elements of the arrays
 // that those read.
-int64_t CollectCheapParts(Op op, absl::flat_hash_set<Op>& parts) {
+int64_t CollectCheapParts(Op op, Rounding rounding, absl::flat_hash_set<Op>& parts) {
   constexpr size_t kMaxParts = 32;
   if (parts.contains(op)) return 0;
+  // A second copy of a product might be fused into a sum in another way.
+  const bool may_differ = (op->opcode == Opcode::kMultiply || op->opcode == Opcode::kAdd) &&
+                          MayFuseProducts(op->type());
   const bool is_cheap = op->opcode == Opcode::kIota || SplatConstant(*op) != nullptr ||
                         Rearranges(*op) || op->opcode == Opcode::kBroadcast ||
                         (Has(op->opcode, hlo::kElementwise) && !Has(op->opcode, hlo::kCostly) &&
-                         // A second copy of a product might be fused into a sum in another way.
-                         (op->opcode != Opcode::kMultiply || !MayFuseProducts(op->type())) &&
-                         (op->opcode != Opcode::kAdd || !MayFuseProducts(op->type())));
+                         (!may_differ || rounding == Rounding::kAny));
   if (!is_cheap || parts.size() >= kMaxParts) return ElementCount(*op);
   parts.insert(op);
   int64_t elements = 0;
-  for (Op operand : op->operands) elements += CollectCheapParts(operand, parts);
+  for (Op operand : op->operands) elements += CollectCheapParts(operand, rounding, parts);
   return elements;
 }
 
 }  // namespace
 
-absl::flat_hash_set<Op> SpreadingOps(Op op) {
+absl::flat_hash_set<Op> SpreadingOps(Op op, Rounding rounding) {
   constexpr int64_t kMinGrowth = 4;
   constexpr int64_t kMinElements = 1024;
   absl::flat_hash_set<Op> parts;
   const int64_t elements = ElementCount(*op);
-  if (elements < kMinElements || CollectCheapParts(op, parts) > elements / kMinGrowth) return {};
+  if (elements < kMinElements || CollectCheapParts(op, rounding, parts) > elements / kMinGrowth)
+    return {};
   return parts;
 }
 

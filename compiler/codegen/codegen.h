@@ -32,6 +32,8 @@ struct RadixPass {
 };
 
 inline constexpr int kRadixBits = 8;
+// The few counts of a short row are summed by each block that moves keys, which spares a launch.
+bool HasSumStage(const RadixPass& pass);
 int64_t RadixCountBytes(const RadixPass& pass);
 
 // One kernel, or independent ones that a GPU runs in one launch. Its buffers are those of each in

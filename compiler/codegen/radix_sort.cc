@@ -154,6 +154,17 @@ class RadixEmitter {
 
   // Where the tile's first key with the thread's digit goes.
   Value StartInRow() {
+    if (!HasSumStage(pass_)) {
+      Value in_earlier_tiles = ir_.getInt32(0);
+      Value total = ir_.getInt32(0);
+      for (int64_t tile = 0; tile < layout_.tiles; ++tile) {
+        Value count = Load(Word(Counts(), (row_ * kDigits + thread_) * layout_.tiles + tile));
+        in_earlier_tiles =
+            ir_.CreateSelect(nest_.Holds({tile_, tile, tile}), total, in_earlier_tiles);
+        total = ir_.CreateAdd(total, count);
+      }
+      return ir_.CreateAdd(in_earlier_tiles, SumOfEarlierThreads(total));
+    }
     const int64_t digits = layout_.segment_digits;
     const Expr segment = row_ * layout_.segments + thread_ / digits;
     Value in_segment = Load(OwnCount());
@@ -255,6 +266,8 @@ class RadixEmitter {
 };
 
 }  // namespace
+
+bool HasSumStage(const RadixPass& pass) { return CountLayout(pass).tiles > 16; }
 
 int64_t RadixCountBytes(const RadixPass& pass) {
   const CountLayout layout(pass);

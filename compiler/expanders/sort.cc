@@ -1,4 +1,6 @@
 // A sort finds the permutation of each row, then gathers every operand by it.
+#include <absl/container/flat_hash_set.h>
+
 #include "compiler/expanders/apply.h"
 #include "compiler/expanders/arrays.h"
 #include "compiler/expanders/comparator.h"
@@ -104,13 +106,49 @@ Expr OrderByNetwork(const hlo::Computation& comparator, const Exprs& operands, i
   return Loop(std::ssize(masks), {identity}, operands, stage)[0];
 }
 
-Op ExpandSort(Builder& b, Op sort, const Target& target) {
+// As in argsort(argsort(x)), the one key of `sort` is each position along its axis once.
+bool SortsByPermutation(const hlo::Instruction& sort) {
+  if (sort.opcode != Opcode::kSort) return false;
+  const int64_t axis = sort.get<hlo::SortSpec>().dimension;
+  Op key = sort.operand(0);
+  if (key->opcode != Opcode::kGetTupleElement || key->type() != kIndexType) return false;
+  Op earlier = key->operand(0);
+  if (earlier->opcode != Opcode::kSort || earlier->get<hlo::SortSpec>().dimension != axis ||
+      !CountsAlong(earlier->operand(key->number()), axis)) {
+    return false;
+  }
+  const std::vector<SortKey> keys = MatchSortKeys(*sort.called[0]);
+  return !keys.empty() && !keys[0].descending && keys[0].value->opcode == Opcode::kParameter &&
+         keys[0].value->number() == 0;
+}
+
+Expr InversePermutation(Expr order, int64_t axis) {
+  Builder& b = *order.b;
+  Builder overwrite(b.module(), "overwrite");
+  overwrite.Parameter({kIndexType, {}});
+  hlo::Computation* combiner = overwrite.Finish(overwrite.Parameter({kIndexType, {}}));
+  const Dims others = OtherAxes(order.rank(), {axis});
+  const hlo::Indexing indexing = {.collapsed_dims = {axis},
+                                  .index_map = {axis},
+                                  .operand_batching_dims = others,
+                                  .indices_batching_dims = others,
+                                  .index_vector_dim = order.rank(),
+                                  .unique_indices = true};
+  const Expr positions = Iota(b, kIndexType, order.dims(), axis);
+  return {&b,
+          b.Make(Opcode::kScatter, {positions.op, order.op, positions.op}, indexing, {combiner})};
+}
+
+Op ExpandSort(Builder& b, Op sort, bool by_permutation, const Target& target) {
   if (sort->opcode != Opcode::kSort || !CheckExpandable(b, sort)) return nullptr;
   Exprs operands = Wrap(b, sort->operands);
   const int64_t axis = sort->get<hlo::SortSpec>().dimension;
   const int64_t length = operands[0].dim(axis);
   if (operands[0].count() > 0 && length > 1) {
     if (!CheckIndexable(b, sort, length)) return nullptr;
+    if (by_permutation) {
+      return ShapedLike(sort, TakeEach(operands, InversePermutation(operands[0], axis), axis));
+    }
     const hlo::Computation& comparator = *sort->called[0];
     const Exprs keys = OrderedKeys(comparator, operands, axis);
     if (TravelsWithKey(operands, keys, target)) {
@@ -127,8 +165,14 @@ Op ExpandSort(Builder& b, Op sort, const Target& target) {
 }  // namespace expanders
 
 absl::StatusOr<bool> ExpandSorts(hlo::Module& module, const Job& job) {
+  absl::flat_hash_set<hlo::Op> by_permutation;  // Found while the earlier sorts are still there.
+  for (const auto& computation : module.computations) {
+    for (const auto& op : computation->instructions) {
+      if (expanders::SortsByPermutation(*op)) by_permutation.insert(op.get());
+    }
+  }
   return Rewrite(module, [&](hlo::Builder& b, hlo::Op op) {
-    return expanders::ExpandSort(b, op, job.target);
+    return expanders::ExpandSort(b, op, by_permutation.erase(op) > 0, job.target);
   });
 }
 

@@ -113,6 +113,18 @@ void AddScales(Builder& b, const ScaledProduct& match, const Dims& dims, hlo::Ge
 }
 
 // The same matrix for every group.
+// True if the matrix is whole rows that a gather takes from another matrix.
+bool IsGatherOfRows(const View& matrix) {
+  Op op = matrix.base;
+  if (op->opcode != Opcode::kGather || op->rank() != 2 || op->operand(0)->rank() != 2) return false;
+  const auto& spec = op->get<hlo::Indexing>();
+  const int64_t width = op->operand(0)->dims()[1];
+  return spec.index_map == Dims{0} && spec.collapsed_dims == Dims{0} &&
+         spec.window_dims == Dims{1} && op->operand(1)->type() == ElementType::kS32 &&
+         op->operand(0)->dims()[0] <= INT32_MAX && op->dims()[1] == width &&
+         matrix.view.dims == op->dims() && matrix.view.strides == Dims{width, 1};
+}
+
 View ForEachGroup(View matrix, int64_t groups) {
   matrix.view.dims = Join({groups}, matrix.view.dims);
   matrix.view.strides = Join({0}, matrix.view.strides);
@@ -189,6 +201,10 @@ Op MakeRaggedGemm(Builder& b, int32_t call_id, const RaggedProduct& match, const
         FactorsOf(call_id, ForEachGroup(left, groups),
                   match.over_rows ? right : ForEachGroup(right, groups), match.dot);
     operands.insert(operands.end(), {factors.starts, factors.ends});
+    if (on_gpu && match.over_rows && IsGatherOfRows(left)) {
+      operands[0] = left.base->operand(0);
+      operands.push_back(b.Reshape(left.base->operand(1), {dims[0]}));
+    }
     Op result = b.MakeWithShape(Opcode::kRaggedGemm, Shape(types.output, dims), operands,
                                 hlo::RaggedGemmSpec{product, match.over_rows});
     result->name = match.dot->name;

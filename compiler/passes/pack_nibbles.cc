@@ -100,6 +100,12 @@ bool ReadWholeRows(hlo::Instruction& op, const Shapes& unpacked) {
   return true;
 }
 
+// A program's own way to unpack, which later passes should see in the same form.
+bool SplitsBytes(const hlo::Instruction& op) {
+  return op.opcode == Opcode::kBitcastConvert && IsPacked(op.shape) &&
+         BitWidth(op.operand(0)->type()) == 8;
+}
+
 // Changes instructions where they stand.
 class NibblePacker {
  public:
@@ -162,10 +168,12 @@ absl::StatusOr<bool> PackNibbles(hlo::Module& module, const Job& /*job*/) {
   NibblePacker packer;
   const auto visit = [&](Builder& b, Op op) -> Op {
     packer.Visit(b, op);
-    return nullptr;
+    if (!SplitsBytes(*op)) return nullptr;
+    Op bytes = b.BitcastConvert(op->operand(0), ElementType::kU8);
+    return UnpackedNibbles(b, bytes, op->shape);
   };
-  TD_RETURN_IF_ERROR(RewriteSteps(module, visit).status());
-  return packer.changed();
+  TD_ASSIGN_OR_RETURN(const bool replaced, RewriteSteps(module, visit));
+  return replaced || packer.changed();
 }
 
 }  // namespace tensord::compiler

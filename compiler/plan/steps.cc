@@ -238,6 +238,7 @@ class StepWriter {
       using enum RadixPass::Stage;
       for (const auto& [stage, bytes] :
            {std::pair(kCount, keys.size), {kSum, 2 * buffers[2].size}, {kMove, 2 * keys.size}}) {
+        if (stage == kSum && !HasSumStage({rows, length})) continue;
         Add({.action = KernelStep{resources_.KernelFor({rows, length, stage}), buffers},
              .bytes = bytes});
       }

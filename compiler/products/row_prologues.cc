@@ -101,7 +101,8 @@ class PrologueFuser {
         if (graph_.order.contains(operand)) open.emplace(graph_.order.at(operand), operand);
       }
     }
-    return computes && chosen_.size() <= kMaxPrologueOps && bytes <= kMaxPrologueBytes;
+    // It must read some array, which then takes the row's place among the operands.
+    return computes && chosen_.size() <= kMaxPrologueOps && bytes > 0 && bytes <= kMaxPrologueBytes;
   }
 
   Op Copy(hlo::Builder& b, Op op) {

@@ -2,6 +2,7 @@
 
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
+#include "compiler/tiles/weight_layout.h"
 
 namespace tensord::compiler {
 namespace {
@@ -14,6 +15,8 @@ constexpr size_t kMaxOpsPerWeight = 48;
 bool IsCheapForWeights(const hlo::Instruction& op, bool only_here) {
   if (IsView(op) || op.opcode == Opcode::kIota) return true;
   if (op.opcode == Opcode::kConcatenate) return op.operands.size() <= 8;
+  if (op.opcode == Opcode::kBitcastConvert) return !IsAlias(op) && op.rank() > 0;
+  if (op.opcode == Opcode::kDivide) return IsFloat(op.type()) && op.rank() > 0;
   // Elsewhere a product may yet be fused with a sum, and then the two copies would differ.
   const bool may_differ = !only_here && MayFuseProducts(op.type()) && op.opcode != Opcode::kConvert;
   return Has(op.opcode, hlo::kElementwise) && !Has(op.opcode, hlo::kCostly) && op.rank() > 0 &&
@@ -63,7 +66,9 @@ Op WeightsOutliner::Copy(Op op, bool only_here) {
   const bool is_wide = widens_ && only_here && IsHalfFloat(op->type()) && MayStayWide(*op);
   std::vector<Op> operands;
   for (Op operand : op->operands) {
-    Op copy = IsView(*op) && !operands.empty() ? Parameter(operand) : Copy(operand, only_here);
+    // The indices of a codebook are the weights. Those of any other view are small.
+    const bool is_input = IsTableLookup(*op) ? operands.empty() : IsView(*op) && !operands.empty();
+    Op copy = is_input ? Parameter(operand) : Copy(operand, only_here);
     const bool widens_operand = is_wide && IsHalfFloat(operand->type());
     operands.push_back(b_.Convert(copy, widens_operand ? ElementType::kF32 : operand->type()));
   }

@@ -2,6 +2,7 @@
 // The operands are 16-bit floats with aligned rows, and their ragged axis is not the minor one.
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "compiler/codegen/kernels.h"
 #include "compiler/index/dims.h"
@@ -50,17 +51,17 @@ class RaggedBlock {
         row_tile_(worker / kThreads / tiling.column_tiles),
         first_column_(worker / kThreads % tiling.column_tiles * tiling.tile.columns()),
         tile_(function, tiling.tile, thread_) {
-    for (int i = 0; i < std::ssize(buffers_); ++i) {
-      const Shape& shape = i < kResult ? op_.operand(i)->shape : op_.shape;
-      buffers_[i] = {function.Buffer(i), formats_.MemoryType(shape.element_type()),
-                     shape.element_count()};
+    for (int i = 0; i <= std::ssize(op_.operands); ++i) {
+      const Shape& shape = i < std::ssize(op_.operands) ? op_.operand(i)->shape : op_.shape;
+      buffers_.push_back(
+          {function.Buffer(i), formats_.MemoryType(shape.element_type()), shape.element_count()});
     }
   }
 
   void Emit() { tiling_.spec.over_rows ? EmitOverRows() : EmitOverDepth(); }
 
  private:
-  enum Buffer : uint8_t { kLeft, kRight, kStarts, kEnds, kResult };
+  enum Buffer : uint8_t { kLeft, kRight, kStarts, kEnds, kPicks };  // The result is last.
 
   // The rows of the left operand or the columns of the right one that the block reads.
   struct Lines {
@@ -110,9 +111,27 @@ class RaggedBlock {
     return side == kLeft ? tiling_.spec.product.lhs : tiling_.spec.product.rhs;
   }
 
+  // Which row of the left operand a row of the product takes. It is clamped, as in a gather.
+  Expr PickedRow(Expr row) {
+    const int64_t last = op_.operand(0)->dims()[0] - 1;
+    Value place = nest_.Materialize(nest_.AtMost(row, tiling_.m - 1));
+    Value pick = ir_.CreateLoad(ir_.getInt32Ty(),
+                                ir_.CreateGEP(ir_.getInt32Ty(), buffers_[kPicks].base, place));
+    pick = ir_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, pick, ir_.getInt32(0));
+    return nest_.Bind(ir_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, pick, ir_.getInt32(last)),
+                      last);
+  }
+
   // Adds the depth from `begin` to `end`, which is not empty. What lies beyond the lines or the
   // depth is zeros.
   void AddProduct(Expr group, const Lines& rows, Value begin, Value end) {
+    // A thread copies the same few rows of every slice, the first of them ahead of the loop.
+    std::vector<std::pair<Expr, Expr>> picked;
+    const auto source_of = [&](Expr row) {
+      const auto known = std::ranges::find(picked, row, &std::pair<Expr, Expr>::first);
+      return known != picked.end() ? known->second
+                                   : picked.emplace_back(row, PickedRow(row)).second;
+    };
     const auto locate = [&](int number, Expr line, Expr depth) -> TensorCores::Source {
       const auto side = static_cast<Buffer>(number);
       const Lines lines = side == kLeft ? rows : Lines{first_column_, ir_.getInt32(tiling_.n)};
@@ -120,6 +139,7 @@ class RaggedBlock {
       line = lines.first + line;
       Value exists = ir_.CreateAnd(ir_.CreateICmpULT(Int(line), lines.end),
                                    ir_.CreateICmpULT(Int(depth), end));
+      if (side == kLeft && op_.operands.size() > kPicks) line = source_of(line);
       Value position = nest_.Materialize(group * strides[0] + line * strides[1] +
                                          depth * strides[2] + LayoutOf(side).offset);
       position = ir_.CreateSelect(exists, position, IntLike(position, 0));
@@ -129,7 +149,7 @@ class RaggedBlock {
   }
 
   void StoreSums(Expr offset, const Lines& rows) {
-    const Array& result = buffers_[kResult];
+    const Array& result = buffers_.back();
     tile_.Store(
         result.element, [&](Value sums, Expr, Expr) { return formats_.ToMemory(op_.type(), sums); },
         [&](Expr row, Expr column) -> TensorCores::Source {
@@ -151,7 +171,7 @@ class RaggedBlock {
   Expr row_tile_;
   Expr first_column_;
   ProductTile tile_;
-  std::array<Array, kResult + 1> buffers_;
+  std::vector<Array> buffers_;
 };
 
 // On one compute unit. Groups that overlap can make a product cost as much as one for each group.

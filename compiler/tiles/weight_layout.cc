@@ -25,8 +25,10 @@ class SourceBytes {
   int64_t operator()(const Instruction* op) {
     if (const auto found = known_.find(op); found != known_.end()) return found->second;
     int64_t bytes = op->opcode == Opcode::kParameter ? op->shape.byte_size() : 0;
-    if (op->opcode == Opcode::kDynamicSlice || op->opcode == Opcode::kGather ||
-        op->opcode == Opcode::kSlice) {
+    if (IsTableLookup(*op)) {
+      bytes = (*this)(op->operand(1));
+    } else if (op->opcode == Opcode::kDynamicSlice || op->opcode == Opcode::kGather ||
+               op->opcode == Opcode::kSlice) {
       bytes = std::min((*this)(op->operand(0)), op->shape.byte_size());
     } else if (op->opcode == Opcode::kConcatenate && !IsStack(*op)) {
       for (const Instruction* operand : op->operands) bytes += (*this)(operand);
@@ -58,7 +60,11 @@ Descent Descend(ExprPool& pool, const Instruction& weights, Index index) {
   SourceBytes source_bytes;
   const Instruction* op = &weights;
   while (!op->operands.empty() && op->rank() > 0) {
-    if (IsView(*op)) {
+    if (IsTableLookup(*op)) {
+      const int64_t vector_axis = op->get<hlo::Indexing>().index_vector_dim;
+      op = op->operand(1);
+      if (vector_axis < op->rank()) index.insert(index.begin() + vector_axis, pool.Constant(0));
+    } else if (IsView(*op)) {
       index = ViewedIndex(pool, *op, index, read);
       op = op->operand(0);
     } else if (op->opcode == Opcode::kConcatenate) {
@@ -81,6 +87,13 @@ Descent Descend(ExprPool& pool, const Instruction& weights, Index index) {
 }
 
 }  // namespace
+
+bool IsTableLookup(const Instruction& op) {
+  constexpr int64_t kMaxEntries = 256;
+  return op.opcode == Opcode::kGather && op.operand(0)->rank() == 1 &&
+         op.operand(0)->dims()[0] <= kMaxEntries && op.get<hlo::Indexing>().window_dims.empty() &&
+         op.get<hlo::Indexing>().index_map.size() == 1;
+}
 
 WeightLayout LayoutOfWeights(const Instruction& weights) {
   ExprPool pool;

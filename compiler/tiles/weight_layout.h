@@ -18,6 +18,9 @@ struct WeightLayout {
   int64_t depth_phases() const { return along_depth ? phases : 1; }
 };
 
+// True for a gather of single numbers from a short vector, such as the codebook of NF4.
+bool IsTableLookup(const hlo::Instruction& op);
+
 WeightLayout LayoutOfWeights(const hlo::Instruction& weights);
 
 struct StoredWeight {

@@ -30,8 +30,11 @@ void ChooseThinTile(const Instruction& weights, int64_t rows, int64_t depth, con
 
 // A thread has registers for 128 sums. More rows spread the cost of a weight, and more channels
 // make longer loads where those are neighbours.
-void ChooseWideTile(const Instruction& weights, int64_t rows, WarpTile& tile) {
-  tile.rows = RoundUp(CeilDivide(rows, CeilDivide(rows, tile.layout.along_depth ? 256 : 128)), 32);
+void ChooseWideTile(const Instruction& weights, int64_t rows, const Target& target,
+                    WarpTile& tile) {
+  const int64_t by_memory = target.shared_bytes / (kWideStages * kWideSliceBytes) / 32 * 32;
+  const int64_t most = std::min<int64_t>(tile.layout.along_depth ? 256 : 128, by_memory);
+  tile.rows = RoundUp(CeilDivide(rows, CeilDivide(rows, most)), 32);
   tile.channels = tile.layout.along_depth ? 16 : 32;
   tile.runs = 2;
   tile.run = kWideSliceBytes / ByteWidth(weights.type()) / 4 / tile.runs;
@@ -44,7 +47,7 @@ WarpTile WarpTileFor(WeightsKernel kernel, const Instruction& weights, int64_t r
   WarpTile tile = {.layout = LayoutOfWeights(weights)};
   if (!tile.layout.along_depth && weights.dims()[0] % 8 != 0) tile.layout = {};
   kernel == WeightsKernel::kThin ? ChooseThinTile(weights, rows, depth, target, tile)
-                                 : ChooseWideTile(weights, rows, tile);
+                                 : ChooseWideTile(weights, rows, target, tile);
   return tile;
 }
 

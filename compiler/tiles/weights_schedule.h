@@ -17,6 +17,7 @@ inline constexpr int64_t kWeightsDepthMultiple = 32;
 inline constexpr int64_t kThinRowTile = 32;
 // The wide kernel takes so many bytes of each row in a step.
 inline constexpr int64_t kWideSliceBytes = 128;
+inline constexpr int kWideStages = 4;  // Slices of the rows in shared memory.
 inline constexpr int64_t kWideWarps = 8;
 
 // What a GPU's warp does in one step.

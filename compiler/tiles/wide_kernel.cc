@@ -16,9 +16,8 @@ namespace tensord::compiler {
 namespace {
 
 constexpr int kWideThreads = 32 * kWideWarps;
-constexpr int kRowSlicesAhead = 2;
 // Half of the block may still read the slice before the current one.
-constexpr int kRowStages = kRowSlicesAhead + 2;
+constexpr int kRowSlicesAhead = kWideStages - 2;
 constexpr int64_t kWeightSlicesAhead = 4;  // Into the second-level cache.
 
 struct WidePart : WeightsPart {
@@ -79,7 +78,7 @@ class WideProduct {
   }
 
   SharedTile Stage(Expr slice) {
-    Value offset = nest_.Materialize(slice % kRowStages * part_.stage_bytes(), ir_.getInt32Ty());
+    Value offset = nest_.Materialize(slice % kWideStages * part_.stage_bytes(), ir_.getInt32Ty());
     return {ir_.CreateAdd(cores_.SharedAddress(0), offset), tile_.rows, tile_.depth()};
   }
 
@@ -250,7 +249,7 @@ Kernel EmitWideProduct(llvm::Module& module, const Machine& machine, const std::
     function.ForEachWorker(tasks * kWideThreads, [&](Expr worker) {
       WideProduct(function, part, parameters, source.use_wgmma, worker).Emit();
     });
-    shared_bytes = std::max(shared_bytes, kRowStages * part.stage_bytes());
+    shared_bytes = std::max(shared_bytes, kWideStages * part.stage_bytes());
     nanoseconds += 2.0 * static_cast<double>(tasks * part.tile.rows * part.block_channels()) *
                    static_cast<double>(part.depth()) /
                    machine.target().rates.ProductFlops(part.input().type(), /*allow_tf32=*/true);

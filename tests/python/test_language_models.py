@@ -54,3 +54,31 @@ def test_a_loss_keeps_no_f32_copy_of_its_logits() -> None:
     labels = np.arange(256, dtype=np.int32)
     # A CPU's library gives the product in f32, beside which the gradient is stored in bf16.
     assert scratch_bytes(jax.value_and_grad(loss), w, x, labels) < 7 * 256 * 8192
+
+
+def by_codebook(packed: Any, scales: Any) -> Any:
+    nibbles = jnp.stack([packed >> 4, packed & 15], -1).reshape(len(packed), -1)
+    return jnp.tan(jnp.linspace(-1, 1, 16))[nibbles] * scales
+
+
+DEQUANTISERS = {
+    "divided": lambda packed, scales: packed.astype(np.float32) * scales / 127,
+    "codebook": by_codebook,
+    "bitcast": lambda packed, scales: (
+        lax.bitcast_convert_type(packed, jnp.int4).reshape(len(packed), -1).astype(np.float32)
+        * scales
+    ),
+}
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize("spelling", DEQUANTISERS)
+def test_other_spellings_of_weights_are_never_copied(rows: int, spelling: str) -> None:
+    def product(x: Any, packed: Any, scales: Any) -> Any:
+        weights = DEQUANTISERS[spelling](packed, scales)
+        return x[:, : weights.shape[1]] @ weights.T
+
+    packed = np.random.default_rng(0).integers(0, 256, (1024, 512), np.uint8)
+    args = normal(rows, 1024), packed, normal(1024, 1) / 100
+    assert_matches_cpu(jax.jit(product), *args, tolerance=1e-4)
+    assert scratch_bytes(product, *args) < 1 << 19

@@ -124,6 +124,29 @@ TEST(ExpandSorts, ALoneOperandOfAWordOrHalfIsNotGathered) {
   }
 }
 
+TEST(ExpandSorts, InvertsAPermutationWithoutSortingIt) {
+  const auto ranks = [](int first_axis, int second_axis, const char* direction) {
+    return Expansion(absl::Substitute(R"(
+      less { a = s32[] parameter(0)  b = s32[] parameter(1)  c = s32[] parameter(2)
+             d = s32[] parameter(3)  ROOT r = pred[] compare(a, b), direction=$2 }
+      ENTRY e { x = s32[5,21] parameter(0)  i = s32[5,21] iota(), iota_dimension=$0
+                s = (s32[5,21], s32[5,21]) sort(x, i), dimensions={$0}, is_stable=true, to_apply=less
+                order = s32[5,21] get-tuple-element(s), index=1
+                ROOT r = (s32[5,21], s32[5,21]) sort(order, x), dimensions={$1}, is_stable=true,
+                         to_apply=less })",
+                                      first_axis, second_axis, direction));
+  };
+  for (const int first : {0, 1}) {
+    for (const int second : {0, 1}) {
+      for (const char* direction : {"LT", "GT"}) {
+        const Expansion sort = ranks(first, second, direction);
+        EXPECT_EQ(sort.Uses(Opcode::kScatter), first == second && direction[0] == 'L');
+        EXPECT_TRUE(sort.KeepsResults(Integers(9)));
+      }
+    }
+  }
+}
+
 constexpr char kTwoKeys[] = R"(
     lt = pred[] compare(a, b), direction=LT  gt = pred[] compare(c, d), direction=GT
     eq = pred[] compare(b, a), direction=EQ  ne = pred[] compare(a, b), direction=NE
