@@ -73,6 +73,10 @@ class Execution {
   virtual absl::Status ReadSent(int64_t offset, std::span<std::byte> out) = 0;
   virtual absl::Status WriteReceived(int64_t offset, std::span<const std::byte> bytes) = 0;
 
+  // A library's call cannot be stopped, and destroying the execution would wait for it. Instead,
+  // `holder` may own the execution with its program and memory. It is kept until that call returns.
+  virtual void Abandon(std::shared_ptr<void> holder) = 0;
+
   // Call it once, for a profiled execution that has issued all its work. Waits for that work.
   virtual absl::StatusOr<Profile> TakeProfile() = 0;
 };
@@ -103,6 +107,7 @@ struct ExecutionBuffers {
 struct ExecutionOptions {
   uint64_t seed = 0;
   bool profile = false;
+  const MemoryAccount* account = nullptr;  // Each may have only a few long calls of libraries.
 };
 
 // Start, an Execution's methods and Copy issue work, which runs in order; one thread at a time may
@@ -140,6 +145,8 @@ class Device {
                                       MemoryAccount* account = nullptr) = 0;
   virtual absl::StatusOr<std::unique_ptr<Execution>> Start(
       Program& program, ExecutionBuffers buffers, const ExecutionOptions& options = {}) = 0;
+  // Waits until abandoned executions have let go of their holders. It counts as issuing work.
+  virtual void AwaitAbandoned() {}
   // The point after all work issued so far; null if that is known to be done.
   virtual absl::StatusOr<std::shared_ptr<Event>> Record() = 0;
 };

@@ -27,7 +27,7 @@ TD_CODEC_FIELDS(CustomKernelCall, name, workspace_bytes, arguments, grid, block,
 TD_CODEC_FIELDS(UnitRates, bytes, operations, f64_flops, f32_flops, tf32_flops, f16_flops)
 TD_CODEC_FIELDS(Target, kind, architecture, features, compute_units, vector_bytes, warp_size,
                 ptx_version, cache_bytes, shared_bytes, rates, overlaps_kernels, gemm_types,
-                ragged_gemm_types, convolution_types, attention_types, versions,
+                ragged_gemm_types, convolution_types, attention_types, routines, versions,
                 device_library_path, linker_path, custom_kernels)
 
 TD_CODEC_FIELDS(Slice, space, index, offset, size)
@@ -46,6 +46,9 @@ TD_CODEC_FIELDS(ConvolutionStep, call_id, writes, type, batch, input_features, o
 TD_CODEC_FIELDS(AttentionStep, call_id, type, batch, heads, heads_per_key, queries, keys, depth,
                 value_depth, query, key, value, out, scale, causal)
 TD_CODEC_FIELDS(RadixSortStep, rows, length, keys, spare)
+TD_CODEC_FIELDS(Routine, kind, type, batch, rows, columns, count, lengths, inverse, lower, left,
+                right, unit_diagonal, transpose)
+TD_CODEC_FIELDS(RoutineStep, routine, arrays)
 TD_CODEC_FIELDS(CustomKernelStep, call, tensors, workspace)
 TD_CODEC_FIELDS(TransferStep, channel, value)
 TD_CODEC_FIELDS(SeedStep, seed)

@@ -10,6 +10,7 @@
 
 #include "core/activation.h"
 #include "core/custom_kernel.h"
+#include "core/routine.h"
 #include "tensord/compile_options.h"
 #include "tensord/shape.h"
 
@@ -178,6 +179,11 @@ struct RadixSortStep {
   Slice spare;
 };
 
+struct RoutineStep {
+  Routine routine;
+  std::vector<Slice> arrays;  // As ArraysOf lists them.
+};
+
 struct CustomKernelStep {
   CustomKernelCall call;
   std::vector<Slice> tensors;  // Operands, then results.
@@ -215,7 +221,8 @@ struct ConditionalStep {
 
 struct Step {
   std::variant<KernelStep, CopyStep, GemmStep, RaggedGemmStep, ConvolutionStep, AttentionStep,
-               RadixSortStep, CustomKernelStep, TransferStep, SeedStep, WhileStep, ConditionalStep>
+               RadixSortStep, RoutineStep, CustomKernelStep, TransferStep, SeedStep, WhileStep,
+               ConditionalStep>
       action;
   // For profiles.
   std::string name;

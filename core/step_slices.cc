@@ -26,6 +26,7 @@ class SliceVisitor {
     Visit(step.query.slice, step.key.slice, step.value.slice, step.out.slice);
   }
   void operator()(RadixSortStep& step) const { Visit(step.keys, step.spare); }
+  void operator()(RoutineStep& step) const { Visit(step.arrays); }
   void operator()(CustomKernelStep& step) const { Visit(step.tensors, step.workspace); }
   void operator()(TransferStep& step) const { Visit(step.value); }
   void operator()(SeedStep& step) const { Visit(step.seed); }

@@ -55,6 +55,7 @@ constexpr std::array kKnownGpus = std::to_array<KnownGpu>({
 
 void AddNvidiaLibraries(Target& target) {
   using enum ElementType;
+  target.routines = RoutineKinds(Routine::Kind::kCholesky, Routine::Kind::kPivotedQr);
   target.gemm_types = {kF16, kF32, kF64};
   target.convolution_types = {kF16, kF32, kF64};
   if (target.compute_capability() < 80) return;
@@ -96,7 +97,8 @@ absl::StatusOr<Target> TargetNamed(const std::string& architecture) {
                   .compute_units = gpu.compute_units,
                   .warp_size = gpu.warp_size,
                   .shared_bytes = gpu.shared_kibibytes << 10,
-                  .rates = gpu.rates};
+                  .rates = gpu.rates,
+                  .routines = RoutineKinds(Routine::Kind::kEig, Routine::Kind::kPivotedQr)};
     if (target.kind == TargetKind::kCuda) {
       target.ptx_version = PtxVersionFor(target.compute_capability(), kAssumedCudaVersion);
       target.overlaps_kernels = target.compute_capability() >= 90;

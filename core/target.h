@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/custom_kernel.h"
+#include "core/routine.h"
 
 namespace tensord {
 
@@ -49,6 +50,7 @@ struct Target {
   std::vector<ElementType> ragged_gemm_types;
   std::vector<ElementType> convolution_types;
   std::vector<ElementType> attention_types;
+  std::vector<Routine::Kind> routines;  // That they take, in every type.
   // Of driver and libraries. It only keeps caches apart.
   std::string versions;
 

@@ -288,6 +288,25 @@ struct ExtentVerifier {
     return VerifyWritten(step.spare, {step.keys});
   }
 
+  absl::Status operator()(const RoutineStep& step) const {
+    if (const absl::Status status = Validate(step.routine); !status.ok()) {
+      return PlanFault("%s", status.message());
+    }
+    const std::vector<RoutineArray> arrays = ArraysOf(step.routine);
+    if (arrays.size() != step.arrays.size()) {
+      return PlanFault("it has %d arrays for %d", step.arrays.size(), arrays.size());
+    }
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      TD_RETURN_IF_ERROR(
+          VerifyDense("array", step.arrays[i], arrays[i].dims, ByteWidth(arrays[i].type)));
+      if (arrays[i].access == RoutineArray::Access::kRead) continue;
+      std::vector<Slice> others = step.arrays;
+      others.erase(others.begin() + static_cast<int64_t>(i));
+      TD_RETURN_IF_ERROR(VerifyWritten(step.arrays[i], others));
+    }
+    return absl::OkStatus();
+  }
+
   // The tensors' types are known only to the kernel's library.
   absl::Status operator()(const CustomKernelStep& step) const {
     const CustomKernelCall& call = step.call;

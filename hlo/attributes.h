@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/activation.h"
+#include "core/routine.h"
 #include "tensord/literal.h"
 #include "tensord/shape.h"
 
@@ -306,6 +307,6 @@ using Attributes =
                  LibraryConvolutionSpec, Indexing, SortSpec, TopKSpec, ReducedPrecision, FftSpec,
                  TriangularSpec, BatchNormSpec, RngDistribution, RngAlgorithm, CollectiveSpec,
                  CustomCallSpec, ChannelSpec, AttentionSpec, LibraryAttentionSpec,
-                 WeightsProductSpec>;
+                 WeightsProductSpec, Routine>;
 
 }  // namespace tensord::hlo

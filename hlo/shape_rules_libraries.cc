@@ -70,6 +70,21 @@ Inferred RaggedGemmShape(const Instruction& op) {
   return op.shape;
 }
 
+Inferred RoutineShape(const Instruction& op) {
+  TD_RETURN_IF_ERROR(Validate(op.get<Routine>()));
+  std::vector<Shape> operands;
+  std::vector<Shape> results;
+  for (const RoutineArray& array : ArraysOf(op.get<Routine>())) {
+    if (array.access != RoutineArray::Access::kWritten) operands.push_back(array.AsReals());
+    if (array.access != RoutineArray::Access::kRead) results.push_back(array.AsReals());
+  }
+  TD_RETURN_IF_ERROR(CheckCount("operands", op.operands.size(), std::ssize(operands)));
+  for (int64_t i = 0; i < std::ssize(operands); ++i) {
+    TD_RETURN_IF_ERROR(CheckOperand(op, i, operands[i]));
+  }
+  return Shape::Tuple(results);
+}
+
 Inferred LibraryConvolutionShape(const Instruction& op) {
   const auto& spec = op.get<LibraryConvolutionSpec>();
   TD_RETURN_IF_ERROR(CheckEpilogue(op, spec.epilogue, 0));

@@ -52,6 +52,8 @@ absl::StatusOr<backends::Device*> DeviceSet::Find(const std::string& name) const
 
 void DeviceSet::StopExecutors() const {
   for (const auto& [device, executor] : executors_) executor->Stop();
+  // What those hold counts towards quotas, which end before the devices do.
+  for (const auto& device : devices_) device->AwaitAbandoned();
 }
 
 void DeviceSet::DescribeAll(google::protobuf::RepeatedPtrField<v1::Device>& out) const {

@@ -116,7 +116,8 @@ class ExecuteTask final : public Task {
     }
     TD_ASSIGN_OR_RETURN(auto scratch, reclaimer_.Allocate(device, program_->code->scratch_bytes()));
     buffers.scratch = scratch.get();
-    const backends::ExecutionOptions options = {spec_.seed, spec_.profile != nullptr};
+    const backends::ExecutionOptions options = {spec_.seed, spec_.profile != nullptr,
+                                                &reclaimer_.AccountOn(device)};
     TD_ASSIGN_OR_RETURN(execution_, device.Start(*program_->code, std::move(buffers), options));
     results_ = std::move(results);
     scratch_ = std::move(scratch);
@@ -156,7 +157,26 @@ class ExecuteTask final : public Task {
 
   std::string Name() const { return wire::Quoted(program_->plan->signature.name); }
 
+  // So that its end does not wait for a library's call.
+  void AbandonExecution() {
+    struct Remains {
+      std::shared_ptr<const LoadedProgram> program;
+      std::vector<std::shared_ptr<Memory>> arguments;
+      std::vector<std::shared_ptr<Memory>> results;
+      std::shared_ptr<Memory> scratch;
+      std::unique_ptr<backends::Execution> execution;  // Last, so that it goes first.
+    };
+    UnlessOutOfMemory([&] {
+      const auto remains = std::make_shared<Remains>();
+      *remains = {program_, std::move(arguments_), std::move(results_), std::move(scratch_),
+                  std::move(execution_)};
+      remains->execution->Abandon(remains);
+      return absl::OkStatus();
+    }).IgnoreError();
+  }
+
   Progress Finish(const absl::Status& status) {
+    if (!status.ok() && execution_ != nullptr) AbandonExecution();
     // Whoever hears of the results must find this memory free.
     execution_.reset();
     scratch_.reset();

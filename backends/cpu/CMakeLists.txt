@@ -3,7 +3,7 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 td_library(td_backend_cpu)
 target_link_libraries(td_backend_cpu PUBLIC td_backend_runtime ${DNNL_LIBRARY}
-                      PRIVATE OpenMP::OpenMP_CXX)
+                      PRIVATE OpenMP::OpenMP_CXX td_backend_lapack $<TARGET_NAME_IF_EXISTS:td_ducc>)
 td_link_llvm(td_backend_cpu runtimedyld object targetparser)
 
 # The inner loops are optimised in every build type, and each for its own instruction set.

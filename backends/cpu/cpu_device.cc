@@ -18,7 +18,9 @@
 #include "backends/cpu/onednn_convolution.h"
 #include "backends/cpu/radix_sort.h"
 #include "backends/cpu/ragged_product.h"
+#include "backends/cpu/routines.h"
 #include "backends/cpu/vector_kernels.h"
+#include "backends/lapack/openblas.h"
 #include "backends/runtime/pooled_device.h"
 #include "backends/runtime/shared_library.h"
 #include "backends/runtime/walker.h"
@@ -66,6 +68,9 @@ struct CpuPreparer {
   MaybeOperation operator()(const RadixSortStep& step) const {
     return PrepareRadixSort(step, threads);
   }
+  MaybeOperation operator()(const RoutineStep& step) const {
+    return PrepareCpuRoutine(step, threads);
+  }
   MaybeOperation operator()(const CustomKernelStep& step) const {
     const auto found = custom_kernels.find(step.call.name);
     if (found == custom_kernels.end()) return UnknownCustomKernel(step.call.name);
@@ -78,10 +83,11 @@ struct CpuPreparer {
 class CpuExecution final : public Walker {
  public:
   CpuExecution(const CpuProgram& program, Sequence prologue, Bindings bindings,
-               const ExecutionOptions& options, ComputePool& pool)
+               const ExecutionOptions& options, ComputePool& pool, SideCalls& side_calls)
       : Walker(
-            std::move(prologue), program.lowered.sequence, std::move(bindings), options.seed,
-            options.profile ? MakeHostProfiler(*program.plan, program.lowered.sequence) : nullptr),
+            std::move(prologue), program.lowered.sequence, std::move(bindings), options,
+            options.profile ? MakeHostProfiler(*program.plan, program.lowered.sequence) : nullptr,
+            side_calls),
         pool_(pool) {}
 
   absl::StatusOr<bool> Advance(std::chrono::steady_clock::time_point end_of_turn) override {
@@ -92,6 +98,13 @@ class CpuExecution final : public Walker {
  private:
   absl::Status Issue(Operation& operation, int64_t part) override {
     return operation.Run(bindings(), nullptr, part);
+  }
+
+  absl::StatusOr<SideJob> JobFor(Operation& operation, int64_t part) override {
+    return [&operation, part, &bindings = bindings(), &pool = pool_] {
+      const ComputeScope scope(pool);
+      return operation.Run(bindings, nullptr, part);
+    };
   }
 
   absl::Status Fetch(const std::byte* address, std::span<std::byte> out) override {
@@ -151,8 +164,10 @@ class CpuDevice final : public PooledDevice {
     const auto& loaded = static_cast<const CpuProgram&>(program);
     TD_ASSIGN_OR_RETURN(Sequence copies, CopyAliasedArguments(loaded, buffers));
     return std::make_unique<CpuExecution>(loaded, std::move(copies), Bind(loaded, buffers), options,
-                                          *compute_pool_);
+                                          *compute_pool_, side_calls_);
   }
+
+  void AwaitAbandoned() override { side_calls_.AwaitAll(); }
 
   absl::StatusOr<std::shared_ptr<Event>> Record() override { return nullptr; }
 
@@ -163,6 +178,7 @@ class CpuDevice final : public PooledDevice {
 
   std::shared_ptr<ComputePool> compute_pool_;  // All CPU devices share it.
   CpuCustomKernels custom_kernels_;
+  SideCalls side_calls_;  // Last, as they use the rest.
 };
 
 absl::Status LoadCpuKernelLibrary(const std::string& path, Target& target,
@@ -194,6 +210,9 @@ Target HostTarget(const BackendOptions& options) {
       target.attention_types = {ElementType::kF32};
   const dnnl_version_t* version = dnnl_version();
   target.versions = absl::StrCat("oneDNN ", version->major, ".", version->minor);
+  target.routines = CpuRoutines();
+  SetOpenBlasThreads(target.compute_units);
+  if (OpenBlas() != nullptr) absl::StrAppend(&target.versions, ", ", OpenBlasVersion());
   return target;
 }
 

@@ -5,7 +5,9 @@ target_link_libraries(td_backend_cuda PUBLIC td_backend_gpu PRIVATE spdlog::spdl
 # Each library is used if its header is there.
 find_path(CUBLASLT_INCLUDE_DIR cublasLt.h HINTS ${CUDA_INCLUDE_DIR})
 find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDA_INCLUDE_DIR})
-foreach(library CUBLASLT CUDNN)
+find_path(CUFFT_INCLUDE_DIR cufftXt.h HINTS ${CUDA_INCLUDE_DIR})
+find_path(CUSOLVER_INCLUDE_DIR cusolverDn.h HINTS ${CUDA_INCLUDE_DIR})
+foreach(library CUBLASLT CUDNN CUFFT CUSOLVER)
   if(${library}_INCLUDE_DIR)
     target_include_directories(td_backend_cuda SYSTEM PRIVATE ${${library}_INCLUDE_DIR})
     target_compile_definitions(td_backend_cuda PRIVATE TENSORD_WITH_${library})

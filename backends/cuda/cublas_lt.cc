@@ -297,12 +297,8 @@ class OpenedCublasLt final : public CublasLt {
 
 absl::StatusOr<std::unique_ptr<CublasLt>> CublasLt::Open(CudaDriver& driver,
                                                          const CudaProperties& gpu) {
-  // A library runs only on a driver of its own major version, or of a later one.
-  absl::StatusOr<SharedLibrary> library =
-      OpenNvidiaLibrary(gpu.driver_version >= 13000 ? "libcublasLt.so.13" : "libcublasLt.so.12");
-  if (!library.ok()) {
-    if (auto older = OpenNvidiaLibrary("libcublasLt.so.12"); older.ok()) library = older;
-  }
+  const absl::StatusOr<SharedLibrary> library =
+      OpenForDriver(gpu.driver_version, "libcublasLt.so.13", "libcublasLt.so.12");
   TD_RETURN_IF_ERROR(library.status());
   auto opened = std::make_unique<OpenedCublasLt>(*library, driver);
   TD_RETURN_IF_ERROR(opened->CreateHandle());

@@ -8,9 +8,12 @@
 #include <utility>
 
 #include "backends/cuda/attention_nan_rows.h"
+#include "backends/cuda/conditional_nodes.h"
 #include "backends/cuda/cublas_lt.h"
 #include "backends/cuda/cuda_driver.h"
 #include "backends/cuda/cudnn.h"
+#include "backends/cuda/cufft.h"
+#include "backends/cuda/cusolver.h"
 #include "backends/gpu/gpu_device.h"
 #include "backends/runtime/arithmetic.h"
 #include "core/status_macros.h"
@@ -49,6 +52,11 @@ class NvidiaLibraries final : public VendorLibraries {
       : driver_(std::move(driver)) {
     cublas_ = OpenLibrary<CublasLt>("cuBLASLt", gpu, target);
     cudnn_ = OpenLibrary<Cudnn>("cuDNN", gpu, target);
+    cusolver_ = OpenLibrary<Cusolver>("cuSOLVER", gpu, target);
+    cufft_ = OpenLibrary<Cufft>("cuFFT", gpu, target);
+    std::erase_if(target.routines, [&](Routine::Kind kind) {
+      return Routine{kind}.is_fourier() ? cufft_ == nullptr : cusolver_ == nullptr;
+    });
     if (cublas_ == nullptr) target.gemm_types.clear();
     if (cudnn_ == nullptr) target.convolution_types = target.attention_types = {};
     for (const ElementType type : {ElementType::kBF16, ElementType::kF32}) WarmUp(type);
@@ -65,6 +73,11 @@ class NvidiaLibraries final : public VendorLibraries {
     if (cudnn_ == nullptr) return {};
     const auto& attention = std::get<AttentionStep>(step.action);
     return WithNanRowsRestored(cudnn_->Propose(attention, request), attention, *driver_);
+  }
+
+  MaybeOperation Prepare(const RoutineStep& step, const Target& target) override {
+    if (step.routine.is_fourier()) return cufft_ ? cufft_->Prepare(step) : nullptr;
+    return cusolver_ ? cusolver_->Prepare(step, target) : nullptr;
   }
 
  private:
@@ -107,6 +120,8 @@ class NvidiaLibraries final : public VendorLibraries {
   std::shared_ptr<CudaDriver> driver_;
   std::unique_ptr<CublasLt> cublas_;
   std::unique_ptr<Cudnn> cudnn_;
+  std::unique_ptr<Cusolver> cusolver_;
+  std::unique_ptr<Cufft> cufft_;
 };
 
 // A GPU runs the PTX of any earlier one, so one that LLVM does not know gets the newest it does.
@@ -139,6 +154,12 @@ absl::Status OpenCudaGpu(Gpu& gpu) {
   TD_ASSIGN_OR_RETURN(const std::shared_ptr<CudaDriver> driver, CudaDriver::Open(gpu.index));
   gpu.driver = driver;
   gpu.libraries = std::make_unique<NvidiaLibraries>(driver, properties, gpu.target);
+  if (auto nodes = OpenConditionalNodes(*driver, properties); nodes.ok()) {
+    gpu.deciding_graphs = *std::move(nodes);
+  } else {
+    spdlog::info("the host decides the loops and branches of cuda:{}: {}", gpu.index,
+                 std::string(nodes.status().message()));
+  }
   TD_ASSIGN_OR_RETURN(gpu.free_bytes, driver->FreeBytes());
   return absl::OkStatus();
 }

@@ -16,4 +16,13 @@ absl::StatusOr<SharedLibrary> OpenNvidiaLibrary(const std::string& name,
   return SharedLibrary::Open(candidates);
 }
 
+absl::StatusOr<SharedLibrary> OpenForDriver(int driver_version, const std::string& name_for_13,
+                                            const std::string& name_for_12) {
+  if (driver_version < 13000) return OpenNvidiaLibrary(name_for_12);
+  absl::StatusOr<SharedLibrary> newer = OpenNvidiaLibrary(name_for_13);
+  if (newer.ok()) return newer;
+  absl::StatusOr<SharedLibrary> older = OpenNvidiaLibrary(name_for_12);
+  return older.ok() ? older : newer;
+}
+
 }  // namespace tensord::backends

@@ -14,4 +14,8 @@ namespace tensord::backends {
 absl::StatusOr<SharedLibrary> OpenNvidiaLibrary(const std::string& name,
                                                 const std::string& first_folder = "");
 
+// A library runs only on a driver of its own major version of CUDA, or of a later one.
+absl::StatusOr<SharedLibrary> OpenForDriver(int driver_version, const std::string& name_for_13,
+                                            const std::string& name_for_12);
+
 }  // namespace tensord::backends

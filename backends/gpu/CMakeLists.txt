@@ -1,2 +1,2 @@
 td_library(td_backend_gpu)
-target_link_libraries(td_backend_gpu PUBLIC td_backend_runtime)
+target_link_libraries(td_backend_gpu PUBLIC td_backend_runtime PRIVATE td_backend_lapack)

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "backends/runtime/operation.h"
+#include "core/target.h"
 
 namespace tensord::backends {
 
@@ -45,7 +46,7 @@ class Driver {
   virtual void Free(std::byte* address) = 0;
   virtual absl::StatusOr<Owned<std::byte>> AllocatePinned(int64_t bytes) = 0;
   virtual absl::Status Clear(std::byte* address, size_t bytes, Stream stream) = 0;
-  // The host's side is pinned.
+  // Unless the host's side is pinned, it may block.
   virtual absl::Status Copy(Direction direction, const std::byte* source, std::byte* destination,
                             size_t bytes, Stream stream) = 0;
 
@@ -105,6 +106,9 @@ class VendorLibraries {
   virtual ~VendorLibraries() = default;
   // The most promising first; none if the step is refused. Every plan keeps NaNs and infinities.
   virtual LibraryPlans Propose(const Step& step, const PlanRequest& request) = 0;
+  // Null if the library is missing.
+  virtual absl::StatusOr<std::shared_ptr<Operation>> Prepare(const RoutineStep& step,
+                                                             const Target& target) = 0;
 };
 
 }  // namespace tensord::backends

@@ -7,6 +7,8 @@
 
 #include "backends/gpu/gpu_profiler.h"
 #include "backends/gpu/gpu_program.h"
+#include "backends/gpu/host_routines.h"
+#include "backends/gpu/rack.h"
 #include "backends/gpu/staging.h"
 #include "backends/runtime/walker.h"
 #include "core/status_macros.h"
@@ -15,6 +17,10 @@ namespace tensord::backends {
 namespace {
 
 constexpr size_t kMailboxBytes = 4096;
+// Libraries keep some memory for each stream that they have met, so the same few are used again.
+constexpr int kSideStreams = 16;
+
+using Streams = Rack<Owned<OpaqueStream>>;
 
 // All work and all uploads are on one stream, so a pooled block can go to its next owner at once.
 class GpuBlockSource final : public BlockSource {
@@ -49,8 +55,10 @@ class GpuBlockSource final : public BlockSource {
 
 // What a device holds besides its memory.
 struct GpuParts {
-  std::shared_ptr<Timeline> timeline;  // Keeps the driver, which the others need, alive.
+  std::shared_ptr<Timeline> timeline;     // Keeps the driver, which the others need, alive.
+  std::unique_ptr<Streams> side_streams;  // For side calls.
   std::unique_ptr<VendorLibraries> libraries;
+  std::unique_ptr<DecidingGraphs> deciding_graphs;
   std::unique_ptr<Staging> staging;
   Owned<OpaqueStream> capture_stream;
   Owned<std::byte> mailbox;  // Pinned, for predicates, selectors and small sends.
@@ -62,14 +70,17 @@ struct GpuParts {
 class GpuExecution final : public Walker {
  public:
   GpuExecution(GpuProgram& program, Sequence prologue, Bindings bindings,
-               std::vector<Memory*> results, const ExecutionOptions& options, const GpuParts& parts)
-      : Walker(std::move(prologue), program.lowered.sequence, std::move(bindings), options.seed,
+               std::vector<Memory*> results, const ExecutionOptions& options, const GpuParts& parts,
+               SideCalls& side_calls)
+      : Walker(std::move(prologue), program.lowered.sequence, std::move(bindings), options,
                options.profile
                    ? MakeGpuProfiler(*program.plan, program.single_steps(), *parts.timeline)
-                   : nullptr),
+                   : nullptr,
+               side_calls),
         program_(program),
         results_(std::move(results)),
         timeline_(*parts.timeline),
+        side_streams_(*parts.side_streams),
         staging_(*parts.staging),
         mailbox_(parts.mailbox.get()) {}
 
@@ -85,6 +96,19 @@ class GpuExecution final : public Walker {
   absl::Status Issue(Operation& operation, int64_t part) override {
     TD_RETURN_IF_ERROR(operation.Run(bindings(), timeline_.stream(), part));
     return timeline_.Pace(kLaunchNanoseconds + operation.partition().part_nanoseconds());
+  }
+
+  absl::StatusOr<SideJob> JobFor(Operation& operation, int64_t part) override {
+    TD_ASSIGN_OR_RETURN(const std::shared_ptr<Event> earlier, timeline_.After(timeline_.Tick()));
+    return [&operation, part, earlier, &bindings = bindings(), &streams = side_streams_,
+            &driver = timeline_.driver()]() -> absl::Status {
+      if (earlier != nullptr) TD_RETURN_IF_ERROR(earlier->Wait());
+      return streams.With([&](const Owned<OpaqueStream>& stream) {
+        absl::Status status = operation.Run(bindings, stream.get(), part);
+        status.Update(driver.Synchronize(stream.get()));
+        return status;
+      });
+    };
   }
 
   absl::Status Fetch(const std::byte* address, std::span<std::byte> out) override {
@@ -104,6 +128,7 @@ class GpuExecution final : public Walker {
   GpuProgram& program_;
   std::vector<Memory*> results_;
   Timeline& timeline_;
+  Streams& side_streams_;
   Staging& staging_;
   std::byte* mailbox_;
 };
@@ -155,6 +180,7 @@ class GpuDevice final : public PooledDevice {
                                  parts_.libraries.get(),
                                  parts_.custom_kernels,
                                  parts_.capture_stream.get(),
+                                 parts_.deciding_graphs.get(),
                                  account};
     TD_ASSIGN_OR_RETURN(auto program, GpuProgram::Load(std::move(plan), context));
     return FinishLoading(std::move(program), account);
@@ -166,8 +192,10 @@ class GpuDevice final : public PooledDevice {
     TD_ASSIGN_OR_RETURN(Sequence copies, CopyAliasedArguments(loaded, buffers));
     Bindings bindings = Bind(loaded, buffers);
     return std::make_unique<GpuExecution>(loaded, std::move(copies), std::move(bindings),
-                                          std::move(buffers.results), options, parts_);
+                                          std::move(buffers.results), options, parts_, side_calls_);
   }
+
+  void AwaitAbandoned() override { side_calls_.AwaitAll(); }
 
   absl::StatusOr<std::shared_ptr<Event>> Record() override {
     TD_ASSIGN_OR_RETURN(std::shared_ptr<Event> event, timeline_.After(timeline_.last_tick()));
@@ -181,6 +209,7 @@ class GpuDevice final : public PooledDevice {
 
   GpuParts parts_;
   Timeline& timeline_;
+  SideCalls side_calls_;  // Last, as they use the rest.
 };
 
 absl::Status LoadGpuKernelLibrary(const std::string& image, Target& target, GpuParts& parts) {
@@ -214,10 +243,16 @@ absl::StatusOr<OpenedGpu> OpenGpu(const GpuVendor& vendor, int index) {
   TD_ASSIGN_OR_RETURN(parts.staging, Staging::Create(*parts.timeline));
   TD_ASSIGN_OR_RETURN(parts.mailbox, gpu.driver->AllocatePinned(kMailboxBytes));
   TD_ASSIGN_OR_RETURN(parts.probe, gpu.driver->CreateEvent());
+  parts.side_streams = std::make_unique<Streams>(Streams::First::kLastUsed);
+  for (int i = 0; i < kSideStreams; ++i) {
+    TD_ASSIGN_OR_RETURN(Owned<OpaqueStream> stream, gpu.driver->CreateStream());
+    parts.side_streams->Put(std::move(stream));
+  }
   if (gpu.uses_graphs) {
     TD_ASSIGN_OR_RETURN(parts.capture_stream, gpu.driver->CreateStream());
   }
   parts.libraries = std::move(gpu.libraries);
+  parts.deciding_graphs = std::move(gpu.deciding_graphs);
   return OpenedGpu{std::move(gpu), std::move(parts)};
 }
 
@@ -225,6 +260,8 @@ absl::StatusOr<std::unique_ptr<Device>> MakeGpuDevice(
     DeviceInfo info, OpenedGpu opened, const BackendOptions& options,
     const std::vector<KernelLibraryFile>& kernel_libraries) {
   auto& [gpu, parts] = opened;
+  std::erase_if(gpu.target.routines, [](Routine::Kind kind) { return Routine{kind}.needs_host(); });
+  for (const Routine::Kind kind : HostRoutines()) gpu.target.routines.push_back(kind);
   gpu.target.device_library_path = options.device_library_path;
   gpu.target.linker_path = options.linker_path;
   for (const KernelLibraryFile& library : kernel_libraries) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/device.h"
+#include "backends/gpu/deciding_graphs.h"
 #include "backends/gpu/driver.h"
 #include "backends/registry.h"
 #include "backends/runtime/kernel_library.h"
@@ -20,7 +21,8 @@ struct Gpu {
   int64_t free_bytes = 0;
   Target target;
   std::shared_ptr<Driver> driver;
-  std::unique_ptr<VendorLibraries> libraries;  // May be null.
+  std::unique_ptr<VendorLibraries> libraries;       // May be null.
+  std::unique_ptr<DecidingGraphs> deciding_graphs;  // Without them, the host decides.
   bool uses_graphs = true;
 };
 

@@ -7,6 +7,8 @@
 #include <thread>
 #include <utility>
 
+#include "backends/gpu/device_control.h"
+#include "backends/gpu/host_routines.h"
 #include "backends/gpu/library_steps.h"
 #include "backends/gpu/segments.h"
 #include "backends/gpu/step_times.h"
@@ -63,6 +65,10 @@ absl::StatusOr<std::unique_ptr<GpuProgram>> GpuProgram::Load(std::shared_ptr<con
     Sequence& sequence = program->lowered.sequence;
     sequence =
         JoinIntoSegments(std::move(sequence), context.timeline.driver(), context.capture_stream);
+    if (context.deciding_graphs != nullptr) {
+      DecideOnDevice(sequence,
+                     {*context.deciding_graphs, context.timeline, context.capture_stream});
+    }
   }
   return program;
 }
@@ -126,6 +132,10 @@ MaybeOperation GpuProgram::Prepare(const Step& step, const GpuLoadContext& conte
     const auto found = context.custom_kernels.find(custom->call.name);
     if (found == context.custom_kernels.end()) return UnknownCustomKernel(custom->call.name);
     return PrepareGpuCustomKernel(*custom, found->second, gpu);
+  }
+  if (const auto* routine = std::get_if<RoutineStep>(&step.action)) {
+    if (routine->routine.needs_host()) return PrepareHostRoutine(*routine, gpu.driver);
+    if (context.libraries != nullptr) return context.libraries->Prepare(*routine, gpu.target);
   }
   if (!LibraryKey(step) || context.libraries == nullptr) return nullptr;
   const LibraryPieces pieces(step, LibraryNanoseconds(step, gpu.target));

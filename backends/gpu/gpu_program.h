@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/gpu/deciding_graphs.h"
 #include "backends/gpu/launches.h"
 #include "backends/gpu/timeline.h"
 #include "backends/runtime/pooled_device.h"
@@ -23,7 +24,8 @@ struct GpuLoadContext {
   Timeline& timeline;
   VendorLibraries* libraries;  // May be null.
   const GpuCustomKernels& custom_kernels;
-  Stream capture_stream;  // Null if graphs are not used.
+  Stream capture_stream;            // Null if graphs are not used.
+  DecidingGraphs* deciding_graphs;  // May be null.
   MemoryAccount* account;
 };
 

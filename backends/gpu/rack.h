@@ -1,19 +1,26 @@
 #pragma once
 
+#include <absl/cleanup/cleanup.h>
+
 #include <condition_variable>
+#include <cstdint>
 #include <deque>
 #include <mutex>
 #include <utility>
 
 namespace tensord::backends {
 
-// A few things that threads borrow, the one longest unused first. Thread-safe.
+// A few things that threads borrow. Thread-safe.
 template <typename T>
 class Rack {
  public:
+  enum class First : uint8_t { kLongestUnused, kLastUsed };
+
+  explicit Rack(First first = First::kLongestUnused) : first_(first) {}
+
   void Put(T item) {
     const std::lock_guard lock(mutex_);
-    items_.push_back(std::move(item));
+    items_.insert(first_ == First::kLastUsed ? items_.begin() : items_.end(), std::move(item));
     has_items_.notify_one();
   }
 
@@ -21,9 +28,8 @@ class Rack {
   template <typename Use>
   auto With(Use use) {
     T item = Take();
-    auto result = use(item);
-    Put(std::move(item));
-    return result;
+    const absl::Cleanup put_back = [&] { Put(std::move(item)); };
+    return use(item);
   }
 
  private:
@@ -35,6 +41,7 @@ class Rack {
     return item;
   }
 
+  const First first_;
   std::mutex mutex_;
   std::condition_variable has_items_;
   std::deque<T> items_;

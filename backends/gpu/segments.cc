@@ -44,6 +44,8 @@ class Segment final : public Operation {
     addresses_.resize(buffers_.size());
   }
 
+  const Leaves& leaves() const { return leaves_; }
+
   absl::Status Run(const Bindings& bindings, Stream stream, int64_t /*part*/) override {
     for (size_t i = 0; i < buffers_.size(); ++i) addresses_[i] = bindings.At(buffers_[i]);
     if (recordings_.size() > kMostAddressSets) TD_RETURN_IF_ERROR(ForgetOldest(stream));
@@ -121,7 +123,11 @@ class SegmentJoiner {
 
   void Add(Node node) {
     if (const auto* leaf = std::get_if<Leaf>(&node.action)) {
-      if (leaf->operation->partition().parts() == 1) return AddToRun({*leaf});
+      const Operation& operation = *leaf->operation;
+      if (operation.partition().parts() == 1 &&
+          operation.placement() == Operation::Placement::kInTurn) {
+        return AddToRun({*leaf});
+      }
     } else if (auto* loop = std::get_if<Loop>(&node.action)) {
       if (loop->trip_count) return AddCountedLoop(*loop->trip_count, std::move(loop->body));
       loop->condition = Nested().Join(std::move(loop->condition));
@@ -181,6 +187,11 @@ class SegmentJoiner {
 };
 
 }  // namespace
+
+std::span<const Leaf> StepsOfLeaf(const Leaf& leaf) {
+  if (leaf.step != nullptr) return {&leaf, 1};
+  return static_cast<const Segment&>(*leaf.operation).leaves();
+}
 
 Sequence JoinIntoSegments(Sequence sequence, Driver& driver, Stream capture_stream) {
   return SegmentJoiner(driver, capture_stream).Join(std::move(sequence));

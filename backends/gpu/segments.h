@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "backends/gpu/driver.h"
 #include "backends/runtime/operation.h"
 
@@ -9,5 +11,8 @@ namespace tensord::backends {
 // segment that meets the same buffers a second time records itself as a graph, on
 // `capture_stream`, and from then on costs one launch.
 Sequence JoinIntoSegments(Sequence sequence, Driver& driver, Stream capture_stream);
+
+// What a segment is made of, or the leaf itself if it is one step.
+std::span<const Leaf> StepsOfLeaf(const Leaf& leaf);
 
 }  // namespace tensord::backends

@@ -1,11 +1,13 @@
 // A plan's steps, made ready for one device.
 #pragma once
 
-#include <absl/status/status.h>
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
 
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <variant>
 #include <vector>
 
@@ -42,9 +44,16 @@ class Partition {
   double part_nanoseconds_ = 0;
 };
 
-// A step without control flow. Only the thread that issues the device's work runs it.
+// A step without control flow.
 class Operation {
  public:
+  enum class Placement : uint8_t {
+    kInTurn,        // Only the thread that issues the device's work runs it.
+    kNotInGraphs,   // The same, and a GPU cannot record it.
+    kAside,         // Each part is a SideCall. Several executions may be in Run at once.
+    kAsideIfAnyIs,  // It is short, but might have to wait for the threads of a SideCall's library.
+  };
+
   virtual ~Operation() = default;
 
   // Parts run in order, but other executions' work may come between them, also of this operation.
@@ -53,16 +62,19 @@ class Operation {
 
   const Partition& partition() const { return partition_; }
   int64_t workspace_bytes() const { return workspace_bytes_; }
+  Placement placement() const { return placement_; }
 
  protected:
   void set_partition(const Partition& partition) { partition_ = partition; }
   // For work that cannot be cut.
   void set_nanoseconds(double nanoseconds) { partition_ = Partition(1, nanoseconds, 1); }
   void set_workspace_bytes(int64_t bytes) { workspace_bytes_ = bytes; }
+  void set_placement(Placement placement) { placement_ = placement; }
 
  private:
   Partition partition_;
   int64_t workspace_bytes_ = 0;
+  Placement placement_ = Placement::kInTurn;
 };
 
 struct Node;
@@ -75,6 +87,10 @@ struct Leaf {
 
 // As WhileStep.
 struct Loop {
+  // A Place's progress modulo 2, in a loop with a condition.
+  static constexpr int64_t kAfterBody = 0;
+  static constexpr int64_t kAfterCondition = 1;
+
   std::optional<int64_t> trip_count;
   Sequence condition;
   Slice predicate;
@@ -87,8 +103,32 @@ struct Branch {
   std::vector<Sequence> branches;
 };
 
+// How far one sequence has got.
+struct Place {
+  const Node* node = nullptr;
+  const Node* end = nullptr;
+  // Within `node`: the parts or passes begun. A loop with a condition counts both the condition and
+  // the body.
+  int64_t progress = 0;
+};
+
+// Runs a loop or a branch with no help from the host, for about kPartNanoseconds at most. Only the
+// thread that issues the device's work calls it.
+class Decider {
+ public:
+  using Fetcher = absl::FunctionRef<absl::Status(const std::byte*, std::span<std::byte>)>;
+
+  virtual ~Decider() = default;
+  // Goes on from a decision. Gives where it stopped, from the node itself inwards, and no places if
+  // the node is done. Gives nothing if the host is to take this decision.
+  virtual absl::StatusOr<std::optional<std::vector<Place>>> Run(const Bindings& bindings,
+                                                                int64_t progress,
+                                                                Fetcher fetch) = 0;
+};
+
 struct Node {
   std::variant<Leaf, Loop, Branch, TransferStep, SeedStep> action;
+  std::shared_ptr<Decider> decider;  // May be null.
 };
 
 }  // namespace tensord::backends

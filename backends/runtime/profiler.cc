@@ -50,6 +50,13 @@ struct StepDescriber {
   ProfileStep operator()(const RadixSortStep& step) const {
     return {.kind = "sort", .detail = absl::StrCat(step.rows, " rows of ", step.length)};
   }
+  ProfileStep operator()(const RoutineStep& step) const {
+    const Routine& r = step.routine;
+    return {.kind = r.is_fourier() ? "fft" : "factorisation",
+            .detail = absl::StrFormat(
+                "%s %s[%d] %s", kRoutineNames[static_cast<int>(r.kind)], AbslView(Name(r.type)),
+                r.batch, absl::StrJoin(r.is_fourier() ? r.lengths : Dims{r.rows, r.columns}, "x"))};
+  }
   ProfileStep operator()(const CustomKernelStep& step) const {
     return {.kind = "custom", .detail = step.call.name};
   }
@@ -90,6 +97,7 @@ class Profiler::TimedOperation final : public Operation {
   TimedOperation(std::shared_ptr<Operation> inner, Profiler& profiler, int32_t step)
       : inner_(std::move(inner)), profiler_(profiler), step_(step) {
     set_partition(inner_->partition());
+    set_placement(inner_->placement());
   }
 
   absl::Status Run(const Bindings& bindings, Stream stream, int64_t part) override {

@@ -1,6 +1,7 @@
 #include "backends/runtime/walker.h"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "core/status_macros.h"
@@ -12,30 +13,70 @@ namespace {
 // estimated work, with every step counted as at least kLeastStepNanoseconds.
 constexpr double kClockPeriodNanoseconds = 8000;
 constexpr double kLeastStepNanoseconds = 1000;
+// Waiting for a side call keeps others from the device, so the turn is given up after this long.
+constexpr std::chrono::milliseconds kSideCallPatience{1};
 
 }  // namespace
 
-Walker::Walker(Sequence prologue, const Sequence& sequence, Bindings bindings, uint64_t seed,
-               std::unique_ptr<Profiler> profiler)
+Walker::Walker(Sequence prologue, const Sequence& sequence, Bindings bindings,
+               const ExecutionOptions& options, std::unique_ptr<Profiler> profiler,
+               SideCalls& side_calls)
     : prologue_(std::move(prologue)),
       bindings_(std::move(bindings)),
-      seed_(seed),
-      profiler_(std::move(profiler)) {
+      options_(options),
+      profiler_(std::move(profiler)),
+      side_calls_(side_calls) {
   Enter(profiler_ == nullptr ? sequence : profiler_->sequence());
   Enter(prologue_);  // The innermost frame runs first.
+}
+
+Walker::~Walker() {
+  if (side_call_ != nullptr) side_call_->Wait();
+}
+
+void Walker::Abandon(std::shared_ptr<void> holder) {
+  // A copy, as letting go of the holder may destroy this.
+  if (const std::shared_ptr<SideCall> call = side_call_) call->Hold(std::move(holder));
+}
+
+absl::StatusOr<bool> Walker::FinishSideCall(std::chrono::steady_clock::time_point end_of_turn) {
+  if (side_call_ == nullptr) {
+    TD_ASSIGN_OR_RETURN(side_call_, side_calls_.Start(options_.account, side_job_));
+    if (side_call_ == nullptr) {
+      std::this_thread::sleep_for(kSideCallPatience);
+      return false;
+    }
+  }
+  const std::optional<absl::Status> status = side_call_->WaitUntil(
+      std::min(end_of_turn, std::chrono::steady_clock::now() + kSideCallPatience));
+  if (!status) return false;
+  side_job_ = nullptr;
+  side_call_ = nullptr;
+  TD_RETURN_IF_ERROR(*status);
+  return true;
 }
 
 absl::StatusOr<bool> Walker::Advance(std::chrono::steady_clock::time_point end_of_turn) {
   unclocked_nanoseconds_ = 0;
   transfer_ = nullptr;
-  while (!frames_.empty() && transfer_ == nullptr) {
+  while (transfer_ == nullptr) {
+    if (side_job_ != nullptr) {
+      TD_ASSIGN_OR_RETURN(const bool finished, FinishSideCall(end_of_turn));
+      if (!finished) return false;
+    }
+    if (frames_.empty()) break;
     if (unclocked_nanoseconds_ >= kClockPeriodNanoseconds) {
       if (std::chrono::steady_clock::now() >= end_of_turn) return false;
       unclocked_nanoseconds_ = 0;
     }
     unclocked_nanoseconds_ += kLeastStepNanoseconds;
-    TD_RETURN_IF_ERROR(std::visit([this](const auto& action) { return Visit(action); },
-                                  frames_.back().node->action));
+    const Node& node = *frames_.back().node;
+    if (node.decider != nullptr) {
+      TD_ASSIGN_OR_RETURN(const bool decided, LetDeviceDecide(node));
+      if (decided) continue;
+    }
+    TD_RETURN_IF_ERROR(
+        std::visit([this](const auto& action) { return Visit(action); }, node.action));
   }
   return transfer_ == nullptr;
 }
@@ -53,12 +94,38 @@ absl::StatusOr<Profile> Walker::TakeProfile() {
   return profiler_->Finish();
 }
 
+absl::StatusOr<bool> Walker::LetDeviceDecide(const Node& node) {
+  const int64_t progress = frames_.back().progress;
+  const auto* loop = std::get_if<Loop>(&node.action);
+  if (loop != nullptr && !loop->trip_count && progress % 2 == Loop::kAfterBody) return false;
+  const auto fetch = [this](const std::byte* address, std::span<std::byte> out) {
+    return Fetch(address, out);
+  };
+  TD_ASSIGN_OR_RETURN(const auto places, node.decider->Run(bindings_, progress, fetch));
+  if (!places) return false;
+  unclocked_nanoseconds_ += kPartNanoseconds;
+  if (places->empty()) FinishNode();
+  for (const Place& place : *places) {
+    if (place.node != &node) frames_.push_back(place);
+    frames_.back().progress = place.progress;
+    // A branch counts as done once it is taken.
+    if (std::holds_alternative<Branch>(place.node->action)) FinishNode();
+  }
+  return true;
+}
+
 absl::Status Walker::Visit(const Leaf& leaf) {
   const Partition& partition = leaf.operation->partition();
   const int64_t part = frames_.back().progress++;
   if (part + 1 == partition.parts()) FinishNode();
   unclocked_nanoseconds_ += partition.part_nanoseconds();
-  return Issue(*leaf.operation, part);
+  using enum Operation::Placement;
+  const Operation::Placement placement = leaf.operation->placement();
+  if (placement != kAside && (placement != kAsideIfAnyIs || !SideCalls::IsAnyRunning())) {
+    return Issue(*leaf.operation, part);
+  }
+  TD_ASSIGN_OR_RETURN(side_job_, JobFor(*leaf.operation, part));
+  return absl::OkStatus();
 }
 
 absl::Status Walker::Visit(const Loop& loop) {
@@ -66,7 +133,7 @@ absl::Status Walker::Visit(const Loop& loop) {
   bool runs_body = false;
   if (loop.trip_count) {
     runs_body = progress < *loop.trip_count;
-  } else if (progress % 2 == 0) {
+  } else if (progress % 2 == Loop::kAfterBody) {
     Enter(loop.condition);
     return absl::OkStatus();
   } else {
@@ -99,7 +166,7 @@ absl::Status Walker::Visit(const TransferStep& step) {
 
 absl::Status Walker::Visit(const SeedStep& step) {
   FinishNode();
-  return Store(std::as_bytes(std::span(&seed_, 1)), bindings_.At(step.seed));
+  return Store(std::as_bytes(std::span(&options_.seed, 1)), bindings_.At(step.seed));
 }
 
 void Walker::Enter(const Sequence& sequence) {
@@ -107,7 +174,7 @@ void Walker::Enter(const Sequence& sequence) {
 }
 
 void Walker::FinishNode() {
-  Frame& frame = frames_.back();
+  Place& frame = frames_.back();
   frame.progress = 0;
   if (++frame.node == frame.end) frames_.pop_back();
 }

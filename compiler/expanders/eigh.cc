@@ -1,6 +1,5 @@
-// The eigenvalues and vectors of Hermitian matrices, by Jacobi rotations. Step k of a sweep rotates
-// all pairs (i, j) with i + j = k modulo the size at once, so a sweep meets each pair once. Only
-// rows are ever rotated, as they are contiguous: J* A J is J* applied to the adjoint of J* A.
+// The eigenvalues and vectors of Hermitian matrices, by a library or by Jacobi rotations. Only rows
+// are ever rotated, as they are contiguous: J* A J is J* applied to the adjoint of J* A.
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
@@ -9,9 +8,10 @@
 #include <limits>
 #include <optional>
 
-#include "compiler/expanders/matrix_ops.h"
+#include "compiler/expanders/jacobi.h"
 #include "compiler/expanders/ordering.h"
 #include "compiler/expanders/rare_ops.h"
+#include "compiler/expanders/routines.h"
 #include "core/float_format.h"
 #include "hlo/errors.h"
 
@@ -39,9 +39,7 @@ std::optional<EighConfig> ParseEighConfig(const std::string& text) {
 // Whether an element of a matrix that is scaled to about 1 is more than rounding noise.
 Expr Matters(Expr element) {
   const Expr square = SquaredMagnitude(element);
-  const double epsilon = square.type() == ElementType::kF64 ? std::numeric_limits<double>::epsilon()
-                                                            : std::numeric_limits<float>::epsilon();
-  return square > epsilon * epsilon / 16;
+  return square > EpsilonOf(square) * EpsilonOf(square) / 16;
 }
 
 Expr FromLowerTriangle(Expr a) {
@@ -49,38 +47,17 @@ Expr FromLowerTriangle(Expr a) {
   return Select(OnDiagonal(a), Convert(RealPart(a), a.type()), mirrored);
 }
 
-// Row i becomes cosine[i] * (itself + tangent[i] * row partner[i]). All are [batch, size].
-struct Rotations {
-  Expr partner;
-  Expr cosine;
-  Expr tangent;
-
-  Expr Apply(Expr rows) const {
-    const Expr mixed = rows + PerRow(tangent, rows) * TakeAlong(rows, partner, kRows);
-    return Times(mixed, PerRow(cosine, rows));
-  }
-};
-
-// The smaller of the two rotations that clear each pair's element.
 Rotations RotationsOfStep(Expr a, Expr step) {
   const int64_t size = a.dim(kRows);
-  const Expr own = Iota(*a.b, kIndexType, {a.dim(kBatch), size}, 1);
-  const Expr partner = Select(own > step, step - own + size, step - own);
   const auto element = [&](Expr row, Expr column) {
     const Expr position =
         Convert(row, ElementType::kS64) * size + Convert(column, ElementType::kS64);
     return TakeAlong(Reshape(a, {a.dim(kBatch), -1}), position, 1);
   };
-  // Both rows of a pair read the same three elements, so that they agree exactly.
-  const Expr low = Min(own, partner);
-  const Expr high = Max(own, partner);
-  const Expr coupling = element(low, high);
-  const Expr gap = (RealPart(element(high, high)) - RealPart(element(low, low))) * 0.5;
-  const Expr root = Sqrt(gap * gap + SquaredMagnitude(coupling));
-  const Expr ratio = Select((low < high) & Matters(coupling),
-                            Over(coupling, gap + Select(gap < 0, -root, root)), 0);
-  return {partner, 1 / Sqrt(1 + SquaredMagnitude(ratio)),
-          Select(own < partner, -ratio, Conjugate(ratio))};
+  const RowPairs pairs(a, step);
+  const Expr coupling = element(pairs.low, pairs.high);
+  return {pairs, RealPart(element(pairs.low, pairs.low)), RealPart(element(pairs.high, pairs.high)),
+          coupling, Matters(coupling)};
 }
 
 // The state is the matrix, and the conjugated eigenvectors as rows.
@@ -109,10 +86,8 @@ Exprs Diagonalize(Expr hermitian, int64_t most_sweeps) {
   const Expr scale = ScaleOf(hermitian);
   const Expr a = Over(hermitian, PerMatrix(scale, hermitian));
   const Expr identity = Convert(OnDiagonal(a), a.type());
-  Expr rows = Loop(most_sweeps, {a, identity}, {}, Sweep, IsUnfinished)[1];
-  // A Newton step towards orthonormal rows, and Rayleigh quotients, undo most of the error that
-  // the rotations have piled up.
-  rows = rows + MatMul((identity - MatMul(rows, Adjoint(rows))) * 0.5, rows);
+  const Expr rows = Reorthonormalized(Loop(most_sweeps, {a, identity}, {}, Sweep, IsUnfinished)[1]);
+  // Rayleigh quotients are closer than the diagonal, on which errors have piled up.
   const Expr values =
       Reduce(RealPart(MatMul(rows, a) * Conjugate(rows)), {kColumns}, Opcode::kAdd, 0) *
       Broadcast(scale, {a.dim(kBatch), a.dim(kRows)}, {kBatch});
@@ -123,7 +98,7 @@ Exprs Diagonalize(Expr hermitian, int64_t most_sweeps) {
 
 }  // namespace
 
-Op ExpandEigh(Builder& b, Op call) {
+Op ExpandEigh(Builder& b, Op call, const Job& job) {
   if (!CheckTakesMatrices(b, call, 1)) return nullptr;
   const Expr x{&b, call->operand(0)};
   const Shape square(x.type(), WithDim(x.dims(), -2, x.dim(-1)));
@@ -143,7 +118,17 @@ Op ExpandEigh(Builder& b, Op call) {
   if (x.count() == 0) return b.Tuple({x.op, b.Splat(values.element_type(), 0, values.dims())});
 
   const Expr a = AsMatrices(x);
-  Exprs found = Diagonalize(FromLowerTriangle(config->lower ? a : Adjoint(a)), config->most_sweeps);
+  const Expr hermitian = FromLowerTriangle(config->lower ? a : Adjoint(a));
+  // A library sorts, and runs until it is done.
+  const Routine routine = RoutineOn(Routine::Kind::kEigh, a);
+  if (config->sorted && SuitsLibrary(routine, job)) {
+    const Normalized normalized(hermitian);
+    const Exprs found = CallRoutine(routine, {Conjugate(normalized.matrices)});
+    const Expr succeeded = normalized.is_finite & Equal(found[1], 0);
+    return ResultsOfCall(call, {NanUnless(succeeded, Transposed(found[0])),
+                                NanUnless(succeeded, normalized.Rescaled(found[2]))});
+  }
+  Exprs found = Diagonalize(hermitian, config->most_sweeps);
   if (config->sorted) {
     const Expr order = StableOrder({OrderedBits(found[1], /*total_order=*/true)});
     for (Expr& each : found) each = TakeAlong(each, order, 1);

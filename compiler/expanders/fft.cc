@@ -1,11 +1,12 @@
-// Fourier transforms in O(n log n) for every length: Stockham's mixed-radix scheme with matrix
-// products as its butterflies, and Bluestein's convolution for large prime factors.
+// Fourier transforms. Without a library they take O(n log n) for every length too: Stockham's
+// mixed-radix scheme with matrix products as its butterflies, and Bluestein's convolution for large
+// prime factors.
 #include <algorithm>
 #include <bit>
 #include <numbers>
 
-#include "compiler/expanders/arrays.h"
 #include "compiler/expanders/rare_ops.h"
+#include "compiler/expanders/routines.h"
 #include "core/float_format.h"
 
 namespace tensord::compiler::expanders {
@@ -120,9 +121,35 @@ Expr Inverse(Expr x, Op fft) {
   return Binary(Opcode::kComplex, RealPart(x) * scale, Unary(Opcode::kImag, x) * scale);
 }
 
+// In a real signal's spectrum, the first and the middle term of the last axis mirror themselves
+// along the other axes. The inverse ignores whatever part of them does not, but cuFFT may not.
+Expr WithMirroredEnds(Expr half, const Dims& lengths) {
+  Expr reals = BitcastConvert(half, RealPartType(half.type()));
+  const int64_t last = half.rank() - 1;
+  for (int64_t at = 0; at < half.dim(last); at += std::max<int64_t>(lengths.back() / 2, 1)) {
+    if (2 * at % lengths.back() != 0) continue;
+    const Expr end = Slice(reals, last, at, at + 1);
+    Expr mirror = Select(Equal(IndexAlong(end, last + 1), 0), end, -end);
+    for (int64_t axis = last + 1 - std::ssize(lengths); axis < last; ++axis) {
+      mirror = Concatenate(
+          {Slice(mirror, axis, 0, 1), Reverse(Slice(mirror, axis, 1, end.dim(axis)), axis)}, axis);
+    }
+    reals = DynamicUpdate(reals, last, Full(*half.b, kIndexType, {}, at), end * 0.5 + mirror * 0.5);
+  }
+  return reals;
+}
+
+Expr TransformByLibrary(Expr x, Op fft, const Routine& routine, const Target& target) {
+  if (target.is_gpu() && !IsComplex(fft->type())) x = WithMirroredEnds(x, routine.lengths);
+  const Expr y = Reshape(CallRoutine(routine, {x}).back(), fft->dims());
+  if (!routine.inverse) return y;
+  const double scale = 1.0 / static_cast<double>(Shape(y.type(), routine.lengths).element_count());
+  return Times(y, Full(*y.b, RealPartType(y.type()), y.dims(), scale));
+}
+
 }  // namespace
 
-Op ExpandFft(Builder& b, Op fft) {
+Op ExpandFft(Builder& b, Op fft, const Job& job) {
   const Expr x{&b, fft->operand(0)};
   if (x.count() == 0 || fft->shape.element_count() == 0) {
     return b.Splat(fft->type(), 0, fft->dims());
@@ -130,8 +157,16 @@ Op ExpandFft(Builder& b, Op fft) {
   const auto& spec = fft->get<hlo::FftSpec>();
   if (!CheckIndexable(b, fft, std::ranges::max(spec.lengths))) return nullptr;
   using Kind = hlo::FftSpec::Kind;
-  return (spec.kind == Kind::kFft || spec.kind == Kind::kRfft ? Forward(x, fft) : Inverse(x, fft))
-      .op;
+  const bool is_real = spec.kind == Kind::kRfft || spec.kind == Kind::kIrfft;
+  const Routine routine = {
+      .kind = is_real ? Routine::Kind::kRealFft : Routine::Kind::kFft,
+      .type = IsComplex(x.type()) ? x.type() : fft->type(),
+      .batch = Shape(x.type(), {x.dims().begin(), x.dims().end() - std::ssize(spec.lengths)})
+                   .element_count(),
+      .lengths = spec.lengths,
+      .inverse = spec.kind == Kind::kIfft || spec.kind == Kind::kIrfft};
+  if (SuitsLibrary(routine, job)) return TransformByLibrary(x, fft, routine, job.target).op;
+  return (routine.inverse ? Inverse(x, fft) : Forward(x, fft)).op;
 }
 
 }  // namespace tensord::compiler::expanders

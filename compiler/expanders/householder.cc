@@ -1,10 +1,11 @@
 // QR by Householder reflectors I - tau v v*, and their product, in the forms of LAPACK's geqrf and
-// orgqr. Both loop over blocks of reflectors, and apply a block with matrix products. They work on
-// transposes, so each column of the caller's matrix, and each v, is a contiguous row here.
+// orgqr. Without a library, both loop over blocks of reflectors, and apply a block with matrix
+// products. They work on transposes, so each column of the caller's matrix, and each v, is a
+// contiguous row here.
 #include <algorithm>
 
-#include "compiler/expanders/matrix_ops.h"
 #include "compiler/expanders/rare_ops.h"
+#include "compiler/expanders/routines.h"
 
 namespace tensord::compiler::expanders {
 namespace {
@@ -72,8 +73,9 @@ Exprs FactorBlock(Expr block, Expr first) {
   return Loop(block.dim(kRows), {block, taus}, {first}, step);
 }
 
-// Gives the factored transpose and the taus.
-Exprs FactorAll(Expr a) {
+}  // namespace
+
+Exprs QrOfTransposes(Expr a) {
   const int64_t count = std::min(a.dim(kRows), a.dim(kColumns));
   const Blocking blocks(count, kMostReflectors);
   const auto step = [&](Expr block, const Exprs& state, const Exprs& /*fixed*/) -> Exprs {
@@ -97,7 +99,7 @@ Exprs FactorAll(Expr a) {
 }
 
 // Applies the reflectors to the identity, last first.
-Expr MultiplyAll(Expr packed, Expr taus) {
+Expr ReflectorsOfTransposes(Expr packed, Expr taus) {
   const Expr identity = Convert(OnDiagonal(packed), packed.type());
   const int64_t count = taus.dim(1);
   if (count == 0) return identity;
@@ -113,37 +115,37 @@ Expr MultiplyAll(Expr packed, Expr taus) {
   return Loop(blocks.count, {identity}, padded, step)[0];
 }
 
-Shape TausShape(Expr a, int64_t count) {
-  return {a.type(), WithDim({a.dims().begin(), a.dims().end() - 1}, -1, count)};
-}
-
-}  // namespace
-
-Op ExpandQr(Builder& b, Op call) {
+Op ExpandQr(Builder& b, Op call, const Job& job) {
   if (!CheckTakesMatrices(b, call, 1)) return nullptr;
   const Expr a{&b, call->operand(0)};
-  const Shape taus = TausShape(a, std::min(a.dim(-2), a.dim(-1)));
+  const Shape taus = VectorsShape(a, a.type(), std::min(a.dim(-2), a.dim(-1)));
   if (!CheckCallShape(b, call, "the result", Shape::Tuple({a.op->shape, taus}), call->shape)) {
     return nullptr;
   }
   if (a.count() == 0) return b.Tuple({a.op, b.Splat(a.type(), 0, taus.dims())});
-  const Exprs factored = FactorAll(Transposed(AsMatrices(a)));
-  return b.Tuple(
-      {FromMatrices(Transposed(factored[0]), a.op->shape), FromMatrices(factored[1], taus)});
+  const Expr matrices = AsMatrices(a);
+  const Routine routine = RoutineOn(Routine::Kind::kQr, matrices);
+  const Exprs factored = SuitsLibrary(routine, job) ? CallRoutine(routine, {Transposed(matrices)})
+                                                    : QrOfTransposes(Transposed(matrices));
+  return ResultsOfCall(call, {Transposed(factored[0]), factored.back()});
 }
 
-Op ExpandReflectorProduct(Builder& b, Op call) {
+Op ExpandReflectorProduct(Builder& b, Op call, const Job& job) {
   if (!CheckTakesMatrices(b, call, 2)) return nullptr;
   const Expr a{&b, call->operand(0)};
   const Expr taus{&b, call->operand(1)};
   const int64_t count = std::min({taus.dim(-1), a.dim(-2), a.dim(-1)});
-  if (!CheckCallShape(b, call, "operand 1", TausShape(a, count), taus.op->shape) ||
+  if (!CheckCallShape(b, call, "operand 1", VectorsShape(a, a.type(), count), taus.op->shape) ||
       !CheckCallShape(b, call, "the result", a.op->shape, call->shape)) {
     return nullptr;
   }
   if (a.count() == 0) return a.op;
-  const Expr packed = Transposed(AsMatrices(a));
-  const Expr product = MultiplyAll(packed, Reshape(Widen(taus), {packed.dim(kBatch), count}));
+  const Expr matrices = AsMatrices(a);
+  Routine routine = RoutineOn(Routine::Kind::kReflectors, matrices);
+  routine.count = count;
+  const Exprs inputs = {Transposed(matrices), Reshape(Widen(taus), {routine.batch, count})};
+  const Expr product = SuitsLibrary(routine, job) ? CallRoutine(routine, inputs)[0]
+                                                  : ReflectorsOfTransposes(inputs[0], inputs[1]);
   return FromMatrices(Transposed(product), call->shape);
 }
 

@@ -1,11 +1,10 @@
-// Cholesky and triangular-solve, on [batch, rows, columns]. Both loop over blocks, and inside a
-// block over single columns or rows. Every trip has the same shapes: the part of the answer that is
-// not known yet is zero, so it adds nothing to the products that include it.
+// Cholesky and triangular-solve, on [batch, rows, columns]. Without a library, both loop over
+// blocks, and inside a block over single columns or rows. Every trip has the same shapes: the part
+// of the answer that is not known yet is zero, so it adds nothing to the products that include it.
 #include <algorithm>
-#include <limits>
 
-#include "compiler/expanders/matrix_ops.h"
 #include "compiler/expanders/rare_ops.h"
+#include "compiler/expanders/routines.h"
 
 namespace tensord::compiler::expanders {
 namespace {
@@ -53,11 +52,20 @@ Expr LowerCholesky(Expr a) {
   return Slice(Slice(factor, kRows, 0, size), kColumns, 0, size);
 }
 
-// Makes every matrix whose factoring met a pivot that is not positive all NaN.
-Expr PoisonFailures(Expr factor) {
-  const Expr positive = ~OnDiagonal(factor) | (RealPart(factor) > 0);
-  const Expr succeeded = Reduce(positive, {kRows, kColumns}, Opcode::kAnd, 1);
-  return Select(PerMatrix(succeeded, factor), factor, std::numeric_limits<double>::quiet_NaN());
+// A matrix whose factoring met a pivot that is not positive becomes all NaN.
+Expr CheckedCholesky(Expr a, const Job& job) {
+  const auto is_positive = [](Expr factor) {
+    return Reduce(RealPart(DiagonalOf(factor)) > 0, {1}, Opcode::kAnd, 1);
+  };
+  const Routine routine = RoutineOn(Routine::Kind::kCholesky, a);
+  if (!SuitsLibrary(routine, job)) {
+    const Expr factor = LowerCholesky(a);
+    return NanUnless(is_positive(factor), factor);
+  }
+  const Exprs found = CallRoutine(routine, {Transposed(a)});
+  return NanUnless(
+      is_positive(found[0]) & Equal(found[1], 0),
+      Select(IndexAlong(a, kRows) >= IndexAlong(a, kColumns), Transposed(found[0]), 0));
 }
 
 Expr SubstituteRows(Expr lower, Expr rhs) {
@@ -70,7 +78,8 @@ Expr SubstituteRows(Expr lower, Expr rhs) {
   return Loop(lower.dim(kRows), {FullLike(rhs, 0)}, {lower, rhs}, step)[0];
 }
 
-// Solves a x = rhs, reading only the lower triangle of `a`.
+}  // namespace
+
 Expr SolveLower(Expr a, Expr rhs) {
   const Blocking blocks(a.dim(kRows), kMaxBlock);
   const auto step = [&](Expr block, const Exprs& state, const Exprs& fixed) -> Exprs {
@@ -87,27 +96,34 @@ Expr SolveLower(Expr a, Expr rhs) {
   return Slice(x, kRows, 0, a.dim(kRows));
 }
 
-}  // namespace
-
 // Numbering the unknowns backwards makes an upper triangle a lower one.
 Expr SolveUpper(Expr a, Expr rhs) {
   return Reverse(SolveLower(Reverse(Reverse(a, kRows), kColumns), Reverse(rhs, kRows)), kRows);
 }
 
-Op ExpandCholesky(Builder& b, Op cholesky) {
+Op ExpandCholesky(Builder& b, Op cholesky, const Job& job) {
   if (cholesky->shape.element_count() == 0) return cholesky->operand(0);
   const Expr a = AsMatrices({&b, cholesky->operand(0)});
   const bool lower = cholesky->get<hlo::TriangularSpec>().lower;
-  const Expr factor = lower ? LowerCholesky(a) : Adjoint(LowerCholesky(Adjoint(a)));
-  return FromMatrices(PoisonFailures(factor), cholesky->shape);
+  const Expr factor = lower ? CheckedCholesky(a, job) : Adjoint(CheckedCholesky(Adjoint(a), job));
+  return FromMatrices(factor, cholesky->shape);
 }
 
-Op ExpandTriangularSolve(Builder& b, Op solve) {
+Op ExpandTriangularSolve(Builder& b, Op solve, const Job& job) {
   if (solve->shape.element_count() == 0) return solve->operand(1);
   using Kind = hlo::TriangularSpec::Transpose;
   const auto& spec = solve->get<hlo::TriangularSpec>();
   Expr a = AsMatrices({&b, solve->operand(0)});
   Expr rhs = AsMatrices({&b, solve->operand(1)});
+  // To a library our arrays are their transposes, so it solves the transposed equation.
+  Routine routine = RoutineOn(Routine::Kind::kTriangularSolve, rhs);
+  std::swap(routine.rows, routine.columns);
+  routine.left = !spec.left_side;
+  routine.lower = !spec.lower;
+  routine.unit_diagonal = spec.unit_diagonal;
+  routine.transpose = static_cast<Routine::Transpose>(spec.transpose);
+  if (SuitsLibrary(routine, job))
+    return FromMatrices(CallRoutine(routine, {rhs, a})[0], solve->shape);
   if (spec.unit_diagonal) a = Select(OnDiagonal(a), 1, a);
   if (spec.transpose == Kind::kAdjoint) a = Conjugate(a);
   // x a = rhs is the transpose of a' x' = rhs'.

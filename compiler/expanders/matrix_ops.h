@@ -1,6 +1,10 @@
 // What the expansions of linear algebra share. They work on [batch, rows, columns].
 #pragma once
 
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "compiler/expanders/arrays.h"
 
 namespace tensord::compiler::expanders {
@@ -37,15 +41,31 @@ Expr PerColumn(Expr values, Expr like);
 
 // The square of each element's magnitude, which is real.
 Expr SquaredMagnitude(Expr x);
-// For each matrix, a real power of two near its largest element, or 1 if all are zero. Dividing by
-// it is exact, and keeps squares from overflowing.
-Expr ScaleOf(Expr x);
+// For each matrix, the largest magnitude of a real or imaginary part. NaN if any is.
+Expr LargestOf(Expr x);
+// 1 for zero. Dividing by it is exact.
+Expr PowerOfTwoNear(Expr magnitude);
+// A divisor for each matrix that keeps its squares from overflowing.
+inline Expr ScaleOf(Expr x) { return PowerOfTwoNear(LargestOf(x)); }
+// [batch, the smaller size].
+Expr DiagonalOf(Expr x);
 // These treat the parts of a complex `x` alike. `factor` and `divisor` are real.
 Expr Times(Expr x, Expr factor);
 Expr Over(Expr x, Expr divisor);
 
-// Solves a x = rhs, reading only the upper triangle of `a`.
+// These solve a x = rhs, reading only that triangle of `a`.
 Expr SolveUpper(Expr a, Expr rhs);
+Expr SolveLower(Expr a, Expr rhs);
+// As LAPACK's geqrf and orgqr. The first gives the packed factors and the taus.
+Exprs QrOfTransposes(Expr a);
+Expr ReflectorsOfTransposes(Expr packed, Expr taus);
+
+// Of `length` elements for each matrix of `x`, which may have any batch axes.
+Shape VectorsShape(Expr x, ElementType type, int64_t length);
+// Gives them the call's own types and batch axes.
+Op ResultsOfCall(Op call, Exprs results);
+// For a call on empty matrices, whose results are empty too, or identity matrices.
+Op IdentitiesFor(Builder& b, Op call);
 
 // Fails the builder unless the custom call's operands start with a batch of float or complex
 // matrices and are as many as `operands`.
@@ -53,6 +73,10 @@ bool CheckTakesMatrices(Builder& b, Op call, size_t operands);
 // Fails the builder unless `actual` is `expected`.
 bool CheckCallShape(Builder& b, Op call, const char* what, const Shape& expected,
                     const Shape& actual);
+// The same for its results, of which a single one may stand without a tuple.
+bool CheckCallResults(Builder& b, Op call, const std::vector<Shape>& expected);
+// Which of the words its backend_config is. Fails the builder if none.
+std::optional<size_t> CheckConfig(Builder& b, Op call, const std::vector<std::string>& words);
 // Fails the builder, naming the custom call, and gives false.
 bool RefuseCall(Builder& b, Op call, const std::string& reason);
 

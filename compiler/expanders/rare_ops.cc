@@ -10,6 +10,8 @@ namespace expanders {
 namespace {
 
 using Expansion = Op (*)(Builder& b, Op instruction);
+// Of what the device may have a library for.
+using RoutineExpansion = Op (*)(Builder& b, Op instruction, const Job& job);
 
 // With one participant, all that is received is what was sent.
 Op ExpandCollective(Builder& b, Op collective) {
@@ -33,12 +35,25 @@ Op ExpandAllocation(Builder& b, Op call) {
 constexpr std::pair<std::string_view, Expansion> kBuiltInCalls[] = {
     {"AllocateBuffer", ExpandAllocation},
     {"ApproxTopK", ExpandApproxTopK},
-    {"Eigh", ExpandEigh},
-    {"ProductOfElementaryHouseholderReflectors", ExpandReflectorProduct},
-    {"Qr", ExpandQr},
 };
 
-Op ExpandCustomCall(Builder& b, Op call) {
+constexpr std::pair<std::string_view, RoutineExpansion> kRoutineCalls[] = {
+    {"Eig", ExpandEig},
+    {"Eigh", ExpandEigh},
+    {"Hessenberg", ExpandHessenberg},
+    {"LuDecomposition", ExpandLu},
+    {"PivotedQr", ExpandPivotedQr},
+    {"ProductOfElementaryHouseholderReflectors", ExpandReflectorProduct},
+    {"Qr", ExpandQr},
+    {"Schur", ExpandSchur},
+    {"Svd", ExpandSvd},
+    {"Tridiagonal", ExpandTridiagonal},
+};
+
+Op ExpandCustomCall(Builder& b, Op call, const Job& job) {
+  for (const auto& [target, expand] : kRoutineCalls) {
+    if (call->get<hlo::CustomCallSpec>().target == target) return expand(b, call, job);
+  }
   for (const auto& [target, expand] : kBuiltInCalls) {
     if (call->get<hlo::CustomCallSpec>().target == target) return expand(b, call);
   }
@@ -49,15 +64,18 @@ constexpr std::pair<Opcode, Expansion> kRareOps[] = {
     {Opcode::kBatchNormGrad, ExpandBatchNormGrad},
     {Opcode::kBatchNormInference, ExpandBatchNormInference},
     {Opcode::kBatchNormTraining, ExpandBatchNormTraining},
-    {Opcode::kCholesky, ExpandCholesky},
-    {Opcode::kCustomCall, ExpandCustomCall},
-    {Opcode::kFft, ExpandFft},
     {Opcode::kMap, ExpandMap},
     {Opcode::kPartitionId, ExpandDeviceId},
     {Opcode::kReplicaId, ExpandDeviceId},
     {Opcode::kRngBitGenerator, ExpandRngBitGenerator},
     {Opcode::kSelectAndScatter, ExpandSelectAndScatter},
     {Opcode::kTopK, ExpandTopK},
+};
+
+constexpr std::pair<Opcode, RoutineExpansion> kRoutineOps[] = {
+    {Opcode::kCholesky, ExpandCholesky},
+    {Opcode::kCustomCall, ExpandCustomCall},
+    {Opcode::kFft, ExpandFft},
     {Opcode::kTriangularSolve, ExpandTriangularSolve},
 };
 
@@ -67,12 +85,15 @@ constexpr std::pair<Opcode, Expansion> kCombiningOps[] = {
     {Opcode::kScatter, ScatterInLoops},
 };
 
-Op ExpandRareOp(Builder& b, Op op) {
+Op ExpandRareOp(Builder& b, Op op, const Job& job) {
   // Front ends leave these in combiners, which would then run in loops.
   if (Has(op->opcode, hlo::kReindexes) && op->rank() == 0 && op->operand(0)->rank() == 0) {
     return op->operand(0);
   }
   if (Has(op->opcode, hlo::kCollective)) return ExpandCollective(b, op);
+  for (const auto& [opcode, expand] : kRoutineOps) {
+    if (op->opcode == opcode && CheckExpandable(b, op)) return expand(b, op, job);
+  }
   for (const auto& [opcode, expand] : kRareOps) {
     if (op->opcode == opcode && CheckExpandable(b, op)) return expand(b, op);
   }
@@ -91,10 +112,12 @@ Op ExpandGeneralCombiner(Builder& b, Op op) {
 }  // namespace
 }  // namespace expanders
 
-absl::StatusOr<bool> ExpandRareOps(hlo::Module& module, const Job& /*job*/) {
+absl::StatusOr<bool> ExpandRareOps(hlo::Module& module, const Job& job) {
   // Each step makes work for the next: select-and-scatter becomes a reduce-window and a scatter,
   // and a combiner that draws random numbers becomes a loop that does.
-  TD_ASSIGN_OR_RETURN(const bool rare, Rewrite(module, expanders::ExpandRareOp));
+  TD_ASSIGN_OR_RETURN(const bool rare, Rewrite(module, [&](hlo::Builder& b, hlo::Op op) {
+                        return expanders::ExpandRareOp(b, op, job);
+                      }));
   TD_ASSIGN_OR_RETURN(const bool general, Rewrite(module, expanders::ExpandGeneralCombiner));
   TD_ASSIGN_OR_RETURN(const bool random, expanders::ExpandRngs(module));
   return rare || general || random;

@@ -5,24 +5,32 @@
 #include <absl/status/statusor.h>
 
 #include "compiler/expanders/expr.h"
+#include "compiler/pass.h"
 
 namespace tensord::compiler::expanders {
 
 Op ExpandBatchNormInference(Builder& b, Op norm);
 Op ExpandBatchNormTraining(Builder& b, Op norm);
 Op ExpandBatchNormGrad(Builder& b, Op norm);
-Op ExpandCholesky(Builder& b, Op cholesky);
-Op ExpandTriangularSolve(Builder& b, Op solve);
-Op ExpandFft(Builder& b, Op fft);
+Op ExpandCholesky(Builder& b, Op cholesky, const Job& job);
+Op ExpandTriangularSolve(Builder& b, Op solve, const Job& job);
+Op ExpandFft(Builder& b, Op fft, const Job& job);
 Op ExpandRngBitGenerator(Builder& b, Op generator);
 Op ExpandSelectAndScatter(Builder& b, Op op);
 Op ExpandTopK(Builder& b, Op topk);
 
 // Of custom calls, whose shapes nothing has checked yet.
 Op ExpandApproxTopK(Builder& b, Op call);
-Op ExpandEigh(Builder& b, Op call);
-Op ExpandQr(Builder& b, Op call);
-Op ExpandReflectorProduct(Builder& b, Op call);
+Op ExpandEig(Builder& b, Op call, const Job& job);
+Op ExpandEigh(Builder& b, Op call, const Job& job);
+Op ExpandHessenberg(Builder& b, Op call, const Job& job);
+Op ExpandLu(Builder& b, Op call, const Job& job);
+Op ExpandPivotedQr(Builder& b, Op call, const Job& job);
+Op ExpandQr(Builder& b, Op call, const Job& job);
+Op ExpandReflectorProduct(Builder& b, Op call, const Job& job);
+Op ExpandSchur(Builder& b, Op call, const Job& job);
+Op ExpandSvd(Builder& b, Op call, const Job& job);
+Op ExpandTridiagonal(Builder& b, Op call, const Job& job);
 
 // Where the k largest or smallest of each row are, in order. `x` is not empty.
 Expr TopPositions(Expr x, int64_t k, bool largest);

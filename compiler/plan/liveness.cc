@@ -77,6 +77,10 @@ std::vector<Stored> InputsOf(const Instruction& step) {
 
 int64_t UpdatedInput(const Instruction& step, int64_t result) {
   if (step.opcode == Opcode::kSortKeys) return 0;
+  if (step.opcode == Opcode::kRoutine) {
+    const RoutineArray::Access access = ArraysOf(step.get<Routine>())[result].access;
+    return access == RoutineArray::Access::kUpdated ? result : -1;
+  }
   if (step.opcode == Opcode::kWhile) return IsLoopInvariant(step, result) ? -1 : result;
   if (step.opcode == Opcode::kConditional) return InputPassedThrough(step, result);
   if (step.opcode != Opcode::kFusion) return -1;

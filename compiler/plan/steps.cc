@@ -90,6 +90,9 @@ class StepWriter {
       case Opcode::kSortKeys:
         WriteSort(op);
         break;
+      case Opcode::kRoutine:
+        WriteRoutine(op);
+        break;
       case Opcode::kSeed:
         Add({.action = SeedStep{NewResults(op)[0]}});
         break;
@@ -257,6 +260,21 @@ class StepWriter {
       step.action = std::move(launch);
     }
     Add(std::move(step));
+  }
+
+  void WriteRoutine(const Instruction& op) {
+    RoutineStep step = {op.get<Routine>(), inputs_};
+    for (int64_t i = 0; i < std::ssize(op.shape.elements()); ++i) {
+      if (UpdatedInput(op, i) >= 0) {
+        step.arrays[i] = DefineUpdated({&op, i}, i);
+      } else {
+        step.arrays.push_back(DefineFresh({&op, i}, op.shape.elements()[i].byte_size()));
+      }
+    }
+    int64_t bytes = 0;
+    for (const Slice& array : step.arrays) bytes += array.size;
+    const double flops = FlopsOfItem(step.routine) * static_cast<double>(step.routine.batch);
+    Add({.action = step, .flops = static_cast<int64_t>(std::min(flops, 0x1p60)), .bytes = bytes});
   }
 
   void WriteTransfer(const Instruction& op) {

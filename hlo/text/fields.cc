@@ -1,5 +1,7 @@
 #include "hlo/text/fields.h"
 
+#include <array>
+
 namespace tensord::hlo {
 namespace {
 
@@ -22,6 +24,15 @@ constexpr Choice::Word kAlgorithms[] = {
 constexpr Choice::Word kActivations[] = {{"none", 0}, {"relu", 1}, {"gelu_tanh", 2}};
 constexpr Choice::Word kWeightsKernels[] = {
     {"thin", 0}, {"wide", 1}, {"along_depth", 2}, {"panels", 3}};
+constexpr auto kRoutines = [] {
+  std::array<Choice::Word, std::size(kRoutineNames)> words = {};
+  for (size_t i = 0; i < words.size(); ++i) words[i] = {kRoutineNames[i], static_cast<uint8_t>(i)};
+  return words;
+}();
+constexpr Choice::Word kRoutineTypes[] = {{"f32", static_cast<uint8_t>(ElementType::kF32)},
+                                          {"f64", static_cast<uint8_t>(ElementType::kF64)},
+                                          {"c64", static_cast<uint8_t>(ElementType::kC64)},
+                                          {"c128", static_cast<uint8_t>(ElementType::kC128)}};
 constexpr Choice::Word kScales[] = {{"none", 0}, {"scalars", 1}, {"vectors", 2}};
 
 template <typename T>
@@ -137,6 +148,22 @@ struct FieldLister {
             {"products", &a.products},
             {"splits", &a.splits},
             {"phases", &a.phases}};
+  }
+
+  Fields operator()(Routine& a) const {
+    return {{"kind", OneOf(a.kind, kRoutines)},
+            {"type", OneOf(a.type, kRoutineTypes)},
+            {"batch", &a.batch},
+            {"rows", &a.rows, kOptional},
+            {"columns", &a.columns, kOptional},
+            {"count", &a.count, kOptional},
+            {"lengths", &a.lengths, kOptional},
+            Flag("inverse", a.inverse),
+            Flag("lower", a.lower),
+            Flag("left", a.left),
+            Flag("right", a.right),
+            Flag("unit_diagonal", a.unit_diagonal),
+            {"transpose", OneOf(a.transpose, kTransposes), kOptional}};
   }
 
   Fields operator()(Indexing& a) const {

@@ -249,6 +249,12 @@ TEST(VerifyPlan, ChecksTheOtherSteps) {
                 {[](RadixSortStep& s) { s.spare.size = 64; }, "its spare is"},
                 {[](RadixSortStep& s) { s.spare = s.keys; }, "while it uses"},
                 {[](RadixSortStep& s) { s.keys = Parameter(0, 128); }, "read-only"}});
+  ExpectCaught(RoutineStep{{.batch = 2, .rows = 4, .columns = 4}, {Output(0, 128), Scratch(8)}},
+               {{[](RoutineStep& s) { s.routine.batch = 3; }, "its array is"},
+                {[](RoutineStep& s) { s.routine.rows = 2; }, "no library has a routine"},
+                {[](RoutineStep& s) { s.routine.rows = s.routine.columns = 1 << 16; }, "can count"},
+                {[](RoutineStep& s) { s.arrays.pop_back(); }, "1 arrays for 2"},
+                {[](RoutineStep& s) { s.arrays[0] = Parameter(0, 128); }, "read-only"}});
   ExpectCaught(CustomKernelStep{{.workspace_bytes = 8, .grid = {1, 1, 1}, .block = {1, 1, 1}},
                                 {Output(0, 4)},
                                 Scratch(8)},

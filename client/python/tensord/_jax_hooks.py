@@ -7,11 +7,9 @@ from typing import Any
 
 import jax
 
-from tensord import _effects, _native
+from tensord import _effects, _jax_linalg, _native
 
 PLATFORM = "tensord"
-
-_LAPACK_ONLY = ("eig", "geqp3", "hessenberg", "schur", "tridiagonal")
 
 
 def install(before_restarting: Callable[[], None], before_connecting: Callable[[], None]) -> None:
@@ -82,18 +80,11 @@ def _borrow_lowering(platform: str, primitive_name: str, *, cacheable: bool = Tr
     mlir.register_lowering(*_find_lowering(platform, primitive_name), PLATFORM, cacheable=cacheable)
 
 
-def _run_on_the_client(primitive_name: str) -> None:
-    """Lowers a primitive that only LAPACK has to a callback, which runs it on JAX's CPU."""
+def _send_whole(primitive_name: str) -> None:
     from jax._src.interpreters import mlir
 
     primitive, _ = _find_lowering("cpu", primitive_name)
-
-    def call_back(*operands: Any, **parameters: Any) -> Any:
-        compute = functools.partial(primitive.bind, **parameters)
-        return jax.pure_callback(compute, jax.eval_shape(compute, *operands), *operands)
-
-    rule = mlir.lower_fun(call_back, multiple_results=primitive.multiple_results)
-    mlir.register_lowering(primitive, rule, PLATFORM, cacheable=False)
+    mlir.register_lowering(primitive, _jax_linalg.RULES[primitive_name], PLATFORM)
 
 
 def _lower_checks() -> None:
@@ -208,11 +199,10 @@ HOOKS: dict[str, Callable[[], None]] = {
     "donation": _allow_donation,
     "KeyboardInterrupt from a compile or a transfer": _watch_errors,
     "Ctrl-C in effects_barrier, and errors that are raised only once": _replace_tokens,
-    "eigh and svd": lambda: _borrow_lowering("tpu", "eigh"),
     "callbacks": _lower_callbacks_to_host_transfers,
     "callbacks under jax.enable_x64": _keep_x64_mode_in_callbacks,
     "jax.debug.callback": lambda: _borrow_lowering("tpu", "debug_callback", cacheable=False),
     "jax.debug.print": lambda: _borrow_lowering("tpu", "debug_print", cacheable=False),
     "checkify.check": _lower_checks,
-    **{name: functools.partial(_run_on_the_client, name) for name in _LAPACK_ONLY},
+    **{name: functools.partial(_send_whole, name) for name in _jax_linalg.RULES},
 }

@@ -3,12 +3,12 @@
 
 #include <complex>
 #include <limits>
+#include <numeric>
 #include <random>
 
 #include "core/float_format.h"
 #include "hlo/scalar.h"
-#include "tests/compiler/run.h"
-#include "tests/support/status_matchers.h"
+#include "tests/compiler/pipeline/helpers.h"
 
 namespace tensord {
 namespace {
@@ -107,21 +107,35 @@ double ToleranceOf(ElementType type) {
   return RealPartType(type) == ElementType::kF64 ? 4e-14 : 2e-5;
 }
 
-absl::StatusOr<std::vector<Literal>> RunProgram(const std::string& program,
-                                                const std::vector<Literal>& arguments) {
-  return RunCompiled(*TestDevice(TestDeviceName()), program, arguments);
-}
+// The parameter says whether libraries may be used.
+class Factorization : public testing::TestWithParam<bool> {
+ protected:
+  static absl::StatusOr<std::vector<Literal>> RunProgram(const std::string& program,
+                                                         const std::vector<Literal>& arguments) {
+    return RunCompiled(*TestDevice(TestDeviceName()), program, arguments,
+                       {.backend_options = {{"vendor_libraries", GetParam() ? "true" : "false"}}});
+  }
 
-absl::StatusOr<std::vector<Literal>> Eigh(const Literal& a, const std::string& config) {
-  const Shape& shape = a.shape();
-  const Shape values(RealPartType(shape.element_type()), {shape.dim(0), shape.dim(1)});
-  return RunProgram(absl::Substitute(R"(ENTRY e { a = $0 parameter(0)
-      r = ($0, $1) custom-call(a), custom_call_target="Eigh", backend_config="$2" })",
-                                     shape.ToString(), values.ToString(), config),
-                    {a});
-}
+  static absl::StatusOr<std::vector<Literal>> Call(const std::string& target, const Literal& a,
+                                                   const std::vector<Shape>& results,
+                                                   const std::string& config = "") {
+    return RunProgram(
+        absl::Substitute(R"(ENTRY e { a = $0 parameter(0)
+        r = $1 custom-call(a), custom_call_target="$2", backend_config="$3" })",
+                         a.shape().ToString(), Shape::Tuple(results).ToString(), target, config),
+        {a});
+  }
 
-TEST(Factorization, QrGivesAUnitaryAndATriangle) {
+  static absl::StatusOr<std::vector<Literal>> Eigh(const Literal& a, const std::string& config) {
+    const Shape& shape = a.shape();
+    const Shape values(RealPartType(shape.element_type()), {shape.dim(0), shape.dim(1)});
+    return Call("Eigh", a, {shape, values}, config);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Libraries, Factorization, testing::Bool());
+
+TEST_P(Factorization, QrGivesAUnitaryAndATriangle) {
   using enum ElementType;
   const std::tuple<ElementType, int64_t, int64_t> cases[] = {
       {kF32, 1, 1}, {kC64, 3, 7}, {kF64, 41, 35}, {kC128, 33, 36}, {kF32, 0, 2}};
@@ -149,7 +163,7 @@ TEST(Factorization, QrGivesAUnitaryAndATriangle) {
   }
 }
 
-TEST(Factorization, QrHasLapacksSigns) {
+TEST_P(Factorization, QrHasLapacksSigns) {
   const Matrix a(2, 2, [](int64_t i, int64_t j) { return std::array{3, 5, 4, 0}[2 * i + j]; });
   ASSERT_OK_AND_ASSIGN(const auto results, RunProgram(R"(ENTRY e { a = f64[1,2,2] parameter(0)
       qr = (f64[1,2,2], f64[1,2]) custom-call(a), custom_call_target="Qr" })",
@@ -161,7 +175,7 @@ TEST(Factorization, QrHasLapacksSigns) {
   EXPECT_THAT(std::vector(taus.begin(), taus.end()), Pointwise(near, {1.6, 0.0}));
 }
 
-TEST(Factorization, EighDiagonalizesTheChosenTriangle) {
+TEST_P(Factorization, EighDiagonalizesTheChosenTriangle) {
   using enum ElementType;
   const std::tuple<ElementType, int64_t, bool> cases[] = {
       {kF32, 1, true}, {kC64, 6, false}, {kF32, 37, false}, {kF64, 20, true}, {kC128, 9, true}};
@@ -184,8 +198,178 @@ TEST(Factorization, EighDiagonalizesTheChosenTriangle) {
   }
 }
 
-// JAX's divide and conquer pads its blocks with zeros, and expects to find them where they were.
-TEST(Factorization, UnsortedEighLeavesADiagonalInPlaceAndKeepsNanToItsMatrix) {
+TEST_P(Factorization, LuGivesTrianglesOfThePermutedRows) {
+  using enum ElementType;
+  const std::tuple<ElementType, int64_t, int64_t> cases[] = {
+      {kF32, 1, 1}, {kC64, 3, 7}, {kF64, 41, 35}, {kC128, 33, 36}, {kF32, 20, 20}, {kF32, 2, 0}};
+  for (const auto& [type, m, n] : cases) {
+    const int64_t k = std::min(m, n);
+    const Literal input = HardBatch(type, m, n);
+    ASSERT_OK_AND_ASSIGN(const auto results, Call("LuDecomposition", input,
+                                                  {input.shape(), {kS32, {6, k}}, {kS32, {6, m}}}));
+    for (int64_t item = 0; item < 6; ++item) {
+      SCOPED_TRACE(absl::StrCat(input.shape().ToString(), " item ", item));
+      const std::span<const int32_t> order = results[2].values<int32_t>()->subspan(item * m, m);
+      std::vector<int32_t> swapped(m);
+      std::iota(swapped.begin(), swapped.end(), 0);
+      for (int64_t i = 0; i < k; ++i) {
+        std::swap(swapped[i], swapped.at((*results[1].values<int32_t>())[item * k + i]));
+      }
+      ASSERT_THAT(order, testing::ElementsAreArray(swapped));
+      const Matrix a = ItemOf(input, item);
+      const Matrix packed = ItemOf(results[0], item);
+      const Matrix l(m, k, [&](int64_t i, int64_t j) { return i > j ? packed(i, j) : i == j; });
+      const Matrix u(k, n, [&](int64_t i, int64_t j) { return i <= j ? packed(i, j) : 0; });
+      const Matrix permuted(m, n, [&](int64_t i, int64_t j) { return a(order[i], j); });
+      EXPECT_LE(Distance(l * u, permuted), ToleranceOf(type));
+      for (const Number factor : l.values) EXPECT_LE(std::abs(factor), 1.5);
+    }
+  }
+}
+
+TEST_P(Factorization, SvdGivesOrthonormalVectorsAndSortedValues) {
+  using enum ElementType;
+  const std::tuple<ElementType, int64_t, int64_t, bool> cases[] = {
+      {kF32, 1, 1, false},  {kC64, 3, 7, true},     {kF32, 9, 5, false}, {kF64, 41, 35, true},
+      {kF32, 40, 40, true}, {kC128, 33, 36, false}, {kF32, 2, 0, true}};
+  for (const auto& [type, m, n, all] : cases) {
+    const int64_t k = std::min(m, n);
+    const Literal input = HardBatch(type, m, n);
+    const Shape values(RealPartType(type), {6, k});
+    ASSERT_OK_AND_ASSIGN(
+        const auto results,
+        Call("Svd", input, {values, {type, {6, m, all ? m : k}}, {type, {6, all ? n : k, n}}},
+             all ? "all_vectors" : "thin_vectors"));
+    ASSERT_OK_AND_ASSIGN(const auto alone, Call("Svd", input, {values}, "no_vectors"));
+    for (int64_t item = 0; item < 6; ++item) {
+      SCOPED_TRACE(absl::StrCat(input.shape().ToString(), " item ", item));
+      const Matrix s = ItemOf(results[0], item);
+      const Matrix u = ItemOf(results[1], item);
+      const Matrix vh = ItemOf(results[2], item);
+      const Matrix diagonal(u.columns, vh.rows,
+                            [&](int64_t i, int64_t j) { return i == j ? s(i, 0) : 0; });
+      EXPECT_LE(Distance(u * diagonal * vh, ItemOf(input, item)), 2 * ToleranceOf(type));
+      EXPECT_LE(Distance(AdjointOf(u) * u, Identity(u.columns)), ToleranceOf(type));
+      EXPECT_LE(Distance(vh * AdjointOf(vh), Identity(vh.rows)), ToleranceOf(type));
+      EXPECT_LE(Distance(ItemOf(alone[0], item), s), ToleranceOf(type));
+      EXPECT_TRUE(std::ranges::is_sorted(s.values, {}, [](Number z) { return -z.real(); }));
+      for (const Number value : s.values) EXPECT_GE(value.real(), 0);
+    }
+  }
+}
+
+TEST_P(Factorization, CholeskyAndItsSolvesUndoAProduct) {
+  using enum ElementType;
+  for (const auto& [type, n] : {std::pair(kF32, 50), {kC64, 12}, {kF64, 9}, {kC128, 2}}) {
+    const Matrix x = ItemOf(HardBatch(type, n, n), 0);
+    const Matrix square = x * AdjointOf(x);
+    const auto shifted = [&, size = n](double scale) {
+      return Matrix(size, size, [&](int64_t i, int64_t j) {
+        return scale * (square(i, j) + 1.0 * size * (i == j));
+      });
+    };
+    const Literal input = Stacked(type, {shifted(1), shifted(1e25), shifted(1e-25), shifted(-1)});
+    ASSERT_OK_AND_ASSIGN(const auto results, RunProgram(absl::Substitute(R"(ENTRY e {
+        a = $0 parameter(0)  l = cholesky(a), lower=true  u = cholesky(a), lower=false
+        left = triangular-solve(l, a), left_side=true, lower=true
+        right = triangular-solve(l, a), lower=true, transpose_a=ADJOINT
+        all = tuple(l, u, left, right) })",
+                                                                         input.shape().ToString()),
+                                                        {input}));
+    for (int64_t item = 0; item < 3; ++item) {
+      SCOPED_TRACE(absl::StrCat(input.shape().ToString(), " item ", item));
+      const Matrix l = ItemOf(results[0], item);
+      EXPECT_LE(Distance(l * AdjointOf(l), ItemOf(input, item)), ToleranceOf(type));
+      EXPECT_LE(Distance(ItemOf(results[1], item), AdjointOf(l)), ToleranceOf(type));
+      EXPECT_LE(Distance(ItemOf(results[2], item), AdjointOf(l)), ToleranceOf(type));
+      EXPECT_LE(Distance(ItemOf(results[3], item), l), ToleranceOf(type));
+    }
+    for (const Number value : ItemOf(results[0], 3).values) EXPECT_TRUE(std::isnan(value.real()));
+  }
+}
+
+TEST_P(Factorization, EigAndSchurSatisfyTheirEquations) {
+  using enum ElementType;
+  for (const auto& [type, n] :
+       {std::pair(kF32, 17), {kC64, 5}, {kF64, 12}, {kC128, 1}, {kF32, 0}}) {
+    const Literal input = HardBatch(type, n, n);
+    const Shape vectors(RealPartType(type) == kF64 ? kC128 : kC64, {6, n, n});
+    ASSERT_OK_AND_ASSIGN(
+        const auto eig,
+        Call("Eig", input, {{vectors.element_type(), {6, n}}, vectors, vectors}, "all_vectors"));
+    ASSERT_OK_AND_ASSIGN(const auto schur,
+                         Call("Schur", input, {input.shape(), input.shape()}, "all_vectors"));
+    for (int64_t item = 0; item < 6; ++item) {
+      SCOPED_TRACE(absl::StrCat(input.shape().ToString(), " item ", item));
+      const Matrix a = ItemOf(input, item);
+      const Matrix w = ItemOf(eig[0], item);
+      const Matrix diagonal(n, n, [&](int64_t i, int64_t j) { return i == j ? w(i, 0) : 0; });
+      const Matrix left = AdjointOf(ItemOf(eig[1], item));
+      const Matrix right = ItemOf(eig[2], item);
+      EXPECT_LE(Distance(left * a, diagonal * left), ToleranceOf(type));
+      EXPECT_LE(Distance(a * right, right * diagonal), ToleranceOf(type));
+      const Matrix z = ItemOf(schur[1], item);
+      EXPECT_LE(Distance(z * ItemOf(schur[0], item) * AdjointOf(z), a), ToleranceOf(type));
+      EXPECT_LE(Distance(AdjointOf(z) * z, Identity(n)), ToleranceOf(type));
+    }
+  }
+}
+
+TEST_P(Factorization, AMatrixThatIsNotFiniteGivesNanAndSparesTheOthers) {
+  constexpr ElementType kType = ElementType::kF32;
+  for (const int64_t n : {5, 40}) {
+    const auto with = [&](double bad) {
+      return Matrix(n, n, [&](int64_t i, int64_t j) { return i + j == 3 ? bad : 2.0 * (i == j); });
+    };
+    const Literal input = Stacked(kType, {with(NAN), with(INFINITY), with(0)});
+    ASSERT_OK_AND_ASSIGN(const auto eigh, Eigh(input, "1,1,100,1e-6"));
+    ASSERT_OK_AND_ASSIGN(const auto svd, Call("Svd", input, {{kType, {3, n}}}, "no_vectors"));
+    ASSERT_OK_AND_ASSIGN(const auto eig,
+                         Call("Eig", input, {{ElementType::kC64, {3, n}}}, "no_vectors"));
+    for (const Literal& values : {eigh[1], svd[0], eig[0]}) {
+      for (int64_t i = 0; i < n; ++i) {
+        EXPECT_TRUE(std::isnan(ItemOf(values, 0)(i, 0).real()));
+        EXPECT_TRUE(std::isnan(ItemOf(values, 1)(i, 0).real()));
+        EXPECT_NEAR(ItemOf(values, 2)(i, 0).real(), 2, 1e-5);
+      }
+    }
+  }
+}
+
+// The inverse of a real transform gets spectra that no real signal has.
+TEST_P(Factorization, FourierTransformsAgreeWithTheInterpreter) {
+  for (const char* body :
+       {"c64[3,101] parameter(0)  y = fft(x), fft_type=FFT, fft_length={101}",
+        "c128[2,6,70] parameter(0)  y = fft(x), fft_type=IFFT, fft_length={6,70}",
+        "f32[5,4,7] parameter(0)  y = fft(x), fft_type=RFFT, fft_length={5,4,7}",
+        "f32[3,33] parameter(0)  y = fft(x), fft_type=RFFT, fft_length={33}",
+        "f64[2,1] parameter(0)  y = fft(x), fft_type=RFFT, fft_length={1}",
+        "c64[3,1] parameter(0)  y = fft(x), fft_type=IRFFT, fft_length={1}",
+        "c64[3,65] parameter(0)  y = fft(x), fft_type=IRFFT, fft_length={128}",
+        "c64[2,16,9] parameter(0)  y = fft(x), fft_type=IRFFT, fft_length={16,16}",
+        "c128[3,5,4] parameter(0)  y = fft(x), fft_type=IRFFT, fft_length={3,5,7}"}) {
+    const std::string program = absl::StrCat("ENTRY e { x = ", body, " }");
+    const hlo::Module module = ParseOrFail(program);
+    const std::vector<Literal> arguments = RandomArguments(module, 1);
+    ASSERT_OK_AND_ASSIGN(const auto results, RunProgram(program, arguments));
+    EXPECT_TRUE(LiteralsMatch(results, InterpretOrFail(module, arguments), Tolerance::kSum))
+        << body;
+  }
+}
+
+TEST(Routines, GoToLibrariesUnlessTheirMatricesAreTiny) {
+  const auto calls = [](const char* dims, const Target& target) {
+    const std::string body = absl::StrCat("a = f32[", dims, "] parameter(0)  l = cholesky(a)");
+    return StepsOf<RoutineStep>(PlanOf(Entry(body), {}, target).steps).size();
+  };
+  for (const Target& target : {FixedCpu(), *TargetNamed("sm_90")}) {
+    EXPECT_EQ(calls("100,100", target), 1);
+    EXPECT_EQ(calls("1000,3,3", target), 0);
+  }
+  EXPECT_EQ(calls("100,100", *TargetNamed("gfx90a")), 0);
+}
+
+TEST_P(Factorization, UnsortedEighLeavesADiagonalInPlaceAndKeepsNanToItsMatrix) {
   const Matrix diagonal(3, 3, [](int64_t i, int64_t j) { return i == j ? 6 - 3 * i : 0; });
   const Matrix broken(3, 3, [](int64_t i, int64_t) { return i == 2 ? NAN : 1; });
   ASSERT_OK_AND_ASSIGN(const auto results,
@@ -195,7 +379,7 @@ TEST(Factorization, UnsortedEighLeavesADiagonalInPlaceAndKeepsNanToItsMatrix) {
   for (const Number value : ItemOf(results[1], 1).values) EXPECT_TRUE(std::isnan(value.real()));
 }
 
-TEST(Factorization, ApproxTopKIsExactWithAnyComparator) {
+TEST_P(Factorization, ApproxTopKIsExactWithAnyComparator) {
   const Literal x = *Literal::FromValues<int32_t>({4, 1}, {-7, 5, 1, 5});
   const std::pair<const char*, std::vector<int32_t>> cases[] = {
       {"compare(a, b), direction=GT", {1, 3}},
@@ -214,7 +398,7 @@ TEST(Factorization, ApproxTopKIsExactWithAnyComparator) {
   }
 }
 
-TEST(Factorization, WrongCallsAreRefusedByName) {
+TEST_P(Factorization, WrongCallsAreRefusedByName) {
   const std::pair<const char*, const char*> cases[] = {
       {R"(f32[] custom-call(), custom_call_target="Qr")", "Qr: expected 1 operands, got 0"},
       {R"(f32[] custom-call(v), custom_call_target="Qr")", "complex matrices, got f32[4]"},
@@ -224,7 +408,10 @@ TEST(Factorization, WrongCallsAreRefusedByName) {
       {R"((f32[2,2], f32[2]) custom-call(s), custom_call_target="Eigh")", "a backend_config"},
       {R"(f32[2,2] custom-call(s, v), custom_call_target="ProductOfElementaryHouseholderReflectors")",
        "operand 1: expected f32[2], got f32[4]"},
-      {R"(f32[2] custom-call(v, v), custom_call_target="ApproxTopK")", "a comparator"}};
+      {R"(f32[2] custom-call(v, v), custom_call_target="ApproxTopK")", "a comparator"},
+      {R"(f32[2] custom-call(a), custom_call_target="Svd")", "no_vectors or thin_vectors"},
+      {R"(f32[2] custom-call(a), custom_call_target="Eig")", "expected f32[3,3], got f32[2,3]"},
+      {R"(f32[2] custom-call(a), custom_call_target="LuDecomposition")", "s32[2], s32[2])"}};
   for (const auto& [call, message] : cases) {
     EXPECT_THAT(RunProgram(absl::Substitute(R"(ENTRY e { a = f32[2,3] parameter(0)
         s = f32[2,2] parameter(1)  v = f32[4] parameter(2)  r = $0 })",

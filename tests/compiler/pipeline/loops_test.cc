@@ -131,6 +131,34 @@ TEST_P(Loops, OfAFewNumbersMayBranchAndUpdateAnArray) {
   }
 }
 
+// On a GPU this takes many times the budget of one graph, so the walker has to go on from stops at
+// every depth. The state is (number, steps), and the steps also depend on the order of all passes.
+TEST_P(Loops, ThatDependOnDataGoOnFromAnyDepth) {
+  constexpr char kCallees[] = R"(
+    halve { n = s32[] parameter(0)  two = s32[] constant(2)  r = divide(n, two) }
+    triple { n = s32[] parameter(0)  one = s32[] constant(1)  three = s32[] constant(3)
+             m = multiply(n, three)  r = add(m, one) }
+    above_one { s = (s32[], s32[]) parameter(0)  one = s32[] constant(1)
+                r = compare(s#0, one), direction=GT }
+    collatz { s = (s32[], s32[]) parameter(0)  one = s32[] constant(1)  odd = and(s#0, one)
+              n = s32[] conditional(odd, s#0, s#0), branch_computations={halve, triple}
+              steps = add(s#1, one)  r = tuple(n, steps) }
+    walk { s = (s32[], s32[]) parameter(0)  w = (s32[], s32[]) while(s), condition=above_one, body=collatz
+           r = xor(w#1, s#0) }
+    skip { s = (s32[], s32[]) parameter(0)  r = not(s#1) }
+    below_limit { s = (s32[], s32[]) parameter(0)  limit = s32[] constant(600)
+                  r = compare(s#0, limit), direction=LT }
+    next_number { s = (s32[], s32[]) parameter(0)  one = s32[] constant(1)  three = s32[] constant(3)
+                  first = (s32[], s32[]) while(s), condition=above_one, body=collatz  t = tuple(s#0, first#1)
+                  which = remainder(first#1, three)
+                  steps = s32[] conditional(which, t, t), branch_computations={skip, walk}
+                  n = add(s#0, one)  r = tuple(n, steps) })";
+  ExpectRight(Entry(R"(x = s32[] parameter(0)  one = s32[] constant(1)  s = tuple(one, x)
+                       w = (s32[], s32[]) while(s), condition=below_limit, body=next_number)",
+                    kCallees),
+              Tolerance::kExact);
+}
+
 TEST(LoopPlans, ACpuRunsOnlyShortPassesInOneKernel) {
   EXPECT_EQ(OnlyLoop(absl::Substitute(kCollatz, 27)).body.size(), 1);
   EXPECT_GT(OnlyLoop(LoopProgram(kRecurrent)).body.size(), 1);

@@ -15,10 +15,10 @@ TEST(QuantisedWeights, KernelsFitTheSharedMemoryOfEveryGpu) {
   for (const char* architecture : {"sm_80", "sm_86", "sm_89", "sm_90"}) {
     const Target target = *TargetNamed(architecture);
     for (const int rows : {32, 512}) {
-      const Plan plan = PlanOf(absl::Substitute(R"(
+      const Plan plan = PlanOf(Entry(absl::Substitute(R"(
           x = bf16[$0,1024] parameter(0)  q = s8[512,1024] parameter(1)  w = bf16[512,1024] convert(q)
           ROOT y = bf16[$0,512] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={1})",
-                                                rows),
+                                                rows)),
                                {}, target);
       EXPECT_TRUE(StepsOf<GemmStep>(plan.steps).empty());
       for (const Kernel& kernel : plan.kernels) EXPECT_LE(kernel.shared_bytes, target.shared_bytes);
@@ -27,11 +27,11 @@ TEST(QuantisedWeights, KernelsFitTheSharedMemoryOfEveryGpu) {
 }
 
 TEST(QuantisedWeights, MeetARowThatReadsNoArray) {
-  const Plan plan = PlanOf(R"(
+  const Plan plan = PlanOf(Entry(R"(
       q = s8[576,576] parameter(0)  w = bf16[576,576] convert(q)
       i = bf16[1,576] iota(), iota_dimension=1  x = bf16[1,576] sine(i)
       y = bf16[1,576] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
-      ROOT z = bf16[1,576] add(x, y))",
+      ROOT z = bf16[1,576] add(x, y))"),
                            {.optimization_level = 2}, *TargetNamed("sm_90"));
   EXPECT_LT(plan.scratch_bytes, 576 * 576);
 }

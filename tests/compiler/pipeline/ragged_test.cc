@@ -42,10 +42,10 @@ std::string Program(const char* product, const Edits& edits = {}) {
 }
 
 // The rows are picked from a shorter matrix, by numbers that run past both its ends.
-const Edits kPicked = {{"x = f32[150,72] parameter(0)", R"(tokens = f32[90,72] parameter(0)
+const Edits kPicked = {{"x = f32[150,72] parameter(0)", R"(tokens = bf16[90,72] parameter(0)
     i = s32[150] iota(), iota_dimension=0  c = s32[] constant(120)  cs = s32[150] broadcast(c), dimensions={}
     picks = s32[150] subtract(cs, i)
-    x = f32[150,72] gather(tokens, picks), offset_dims={1}, collapsed_slice_dims={0},
+    x = bf16[150,72] gather(tokens, picks), offset_dims={1}, collapsed_slice_dims={0},
         start_index_map={0}, index_vector_dim=1, slice_sizes={1,72})"},
                        {"f32", "bf16"}};
 

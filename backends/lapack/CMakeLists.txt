@@ -1,0 +1,2 @@
+td_library(td_backend_lapack)
+target_link_libraries(td_backend_lapack PUBLIC td_backend_runtime PRIVATE spdlog::spdlog)
