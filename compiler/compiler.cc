@@ -42,6 +42,7 @@ constexpr Pass kPipeline[] = {
     {"expand-scans", ExpandScans},
     {"expand-sorts", ExpandSorts},
     {"expand-complex", ExpandComplex},
+    {"move-tests-into-bodies", MoveTestsIntoBodies, 2},
     {"flatten", Flatten, 0, true},  // Expansions nest tuples, and share their loops' bodies.
     {"merge-concatenations", MergeConcatenations, 1, true},
     // Again, for an inner select that has other users too.

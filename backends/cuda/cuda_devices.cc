@@ -153,6 +153,7 @@ absl::Status OpenCudaGpu(Gpu& gpu) {
   TD_ASSIGN_OR_RETURN(const CudaProperties properties, CudaDriver::Describe(gpu.index));
   TD_ASSIGN_OR_RETURN(const std::shared_ptr<CudaDriver> driver, CudaDriver::Open(gpu.index));
   gpu.driver = driver;
+  TD_RETURN_IF_ERROR(driver->LoadCopyKernel(gpu.target.overlaps_kernels));
   gpu.libraries = std::make_unique<NvidiaLibraries>(driver, properties, gpu.target);
   if (auto nodes = OpenConditionalNodes(*driver, properties); nodes.ok()) {
     gpu.deciding_graphs = *std::move(nodes);

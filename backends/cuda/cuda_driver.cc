@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include <array>
+#include <optional>
 #include <utility>
 
+#include "backends/cuda/copy_kernel.h"
 #include "backends/runtime/shared_library.h"
 #include "core/status_macros.h"
 
@@ -106,6 +108,7 @@ CUdeviceptr Native(const std::byte* address) { return reinterpret_cast<CUdevicep
 class PrimaryContext final : public CudaDriver {
  public:
   PrimaryContext(const CudaApi& api, CUcontext context) : api_(api), context_(context) {}
+  ~PrimaryContext() override { copy_kernel_.reset(); }
 
   void MakeCurrent() const override {
     thread_local CUcontext current = nullptr;
@@ -153,6 +156,16 @@ class PrimaryContext final : public CudaDriver {
     }
     return TD_CUDA(api(), cuMemcpyDtoDAsync, Native(destination), Native(source), bytes,
                    Native(stream));
+  }
+
+  absl::Status LoadCopyKernel(bool overlaps) override {
+    TD_ASSIGN_OR_RETURN(copy_kernel_, CopyKernel::Load(*this, overlaps));
+    return absl::OkStatus();
+  }
+
+  absl::Status CopyAll(std::span<const SmallCopy> copies, Stream stream) override {
+    return copy_kernel_ ? copy_kernel_->Run(*this, copies, stream)
+                        : Driver::CopyAll(copies, stream);
   }
 
   absl::StatusOr<Owned<OpaqueStream>> CreateStream() override {
@@ -295,6 +308,7 @@ class PrimaryContext final : public CudaDriver {
 
   const CudaApi& api_;
   CUcontext context_;
+  std::optional<CopyKernel> copy_kernel_;
 };
 
 }  // namespace

@@ -30,6 +30,8 @@ class CudaDriver : public Driver {
   // If it fails, so does the call that follows.
   virtual void MakeCurrent() const = 0;
   virtual absl::StatusOr<int64_t> FreeBytes() = 0;
+  // Makes CopyAll one launch. Call it before any other thread has the driver.
+  virtual absl::Status LoadCopyKernel(bool overlaps) = 0;
 };
 
 }  // namespace tensord::backends

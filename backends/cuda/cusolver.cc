@@ -17,7 +17,7 @@ namespace {
 // For one item. Besides its arithmetic, a factorisation has short steps that follow each other.
 double SolverNanoseconds(const Routine& r, const Target& target) {
   // For each column, in the order of Routine::Kind.
-  constexpr double kStepNanoseconds[] = {500, 200, 3000, 6000, 1000, 12000, 30000};
+  constexpr double kStepNanoseconds[] = {500, 200, 3000, 6000, 1000, 12000, 100000};
   const double rate =
       target.rates.ProductFlops(RealPartType(r.type), /*allow_tf32=*/false) * target.compute_units;
   const double steps =
@@ -137,7 +137,7 @@ absl::StatusOr<std::unique_ptr<Cusolver>> Cusolver::Open(CudaDriver& driver,
   TD_ASSIGN_OR_RETURN(const SharedLibrary solver,
                       OpenForDriver(cuda, "libcusolver.so.12", "libcusolver.so.11"));
   TD_ASSIGN_OR_RETURN(SolverKernels kernels, SolverKernels::Load(driver));
-  SolverLibraries libraries = {{blas}, {solver}, std::move(kernels)};
+  SolverLibraries libraries = {{blas}, {solver}, std::move(kernels), driver};
   TD_RETURN_IF_ERROR(libraries.blas.library.status());
   TD_RETURN_IF_ERROR(libraries.solver.library.status());
   return std::make_unique<OpenedCusolver>(std::move(libraries), driver);

@@ -9,6 +9,7 @@
 #include <complex>
 #include <vector>
 
+#include "backends/runtime/arithmetic.h"
 #include "core/status_macros.h"
 
 // The function for the routine's type, by the name of that for float.
@@ -140,14 +141,22 @@ absl::Status SolverCall::TriangularSolve() {
   AnyPointer one = {&narrow_one};
   if (RealPartType(r.type) == ElementType::kF64) one = {&wide_one};
   const int size = r.left ? m_ : n_;
+  const cublasFillMode_t triangle = r.lower ? kLowerTriangle : CUBLAS_FILL_MODE_UPPER;
+  const cublasDiagType_t diagonal = r.unit_diagonal ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT;
   const auto solve = [&](const auto& function, AnyPointer a, AnyPointer b, auto... rest) {
     constexpr cublasOperation_t kOperations[] = {CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_OP_C};
-    return function(handles_.blas.get(), r.left ? CUBLAS_SIDE_LEFT : CUBLAS_SIDE_RIGHT,
-                    r.lower ? kLowerTriangle : CUBLAS_FILL_MODE_UPPER,
-                    kOperations[static_cast<int>(r.transpose)],
-                    r.unit_diagonal ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT, m_, n_, one, a, size,
-                    b, m_, rest...);
+    return function(handles_.blas.get(), r.left ? CUBLAS_SIDE_LEFT : CUBLAS_SIDE_RIGHT, triangle,
+                    kOperations[static_cast<int>(r.transpose)], diagonal, m_, n_, one, a, size, b,
+                    m_, rest...);
   };
+  // A row solves the transposed equation. There is no such form for a conjugate alone.
+  const bool is_adjoint = r.transpose == Routine::Transpose::kAdjoint && IsComplex(r.type);
+  if (!IsBatchedBySolver(r) && !r.left && m_ == 1 && !is_adjoint) {
+    return TD_TYPED(cublasStrsv_v2)(
+        handles_.blas.get(), triangle,
+        r.transpose == Routine::Transpose::kNone ? CUBLAS_OP_T : CUBLAS_OP_N, diagonal, n_, At(1),
+        n_, At(0), 1);
+  }
   if (!IsBatchedBySolver(r)) return solve(TD_TYPED(cublasStrsm_v2), At(1), At(0));
   TD_ASSIGN_OR_RETURN(const AnyPointer b, ListOf(0, m_, n_));
   TD_ASSIGN_OR_RETURN(const AnyPointer a, ListOf(1, size, size));
@@ -211,7 +220,8 @@ absl::Status SolverCall::SmallSvd() {
   return call(TD_TYPED(cusolverDnSgesvdjBatched), workspace_, length, At(1));
 }
 
-// By the polar decomposition, which is nearly all matrix products.
+// The polar decomposition is nearly all matrix products. But cuSOLVER perturbs a matrix that is
+// nearly singular by far more than rounding would, and then a copy of it goes to Jacobi rotations.
 absl::Status SolverCall::Svd() {
   const cudaDataType type = SolverType(routine_.type);
   const int is_thin = routine_.count == std::min(m_, n_) ? 1 : 0;
@@ -225,11 +235,27 @@ absl::Status SolverCall::Svd() {
   size_t host_bytes = 0;
   TD_RETURN_IF_ERROR(
       call(libraries_.solver.cusolverDnXgesvdp_bufferSize, &device_bytes, &host_bytes));
-  if (!Needs(static_cast<int64_t>(device_bytes))) return absl::OkStatus();
+  const auto rotate = [&](const auto& function, AnyPointer a, auto... rest) {
+    return function(solver(), kWithVectors, is_thin, m_, n_, a, m_, At(2), At(3), m_, At(4), n_,
+                    rest..., handles_.svd_settings.get());
+  };
+  int length = 0;
+  TD_RETURN_IF_ERROR(rotate(TD_TYPED(cusolverDnSgesvdj_bufferSize), At(0), &length));
+  const int64_t width = ByteWidth(routine_.type);
+  const int64_t matrix_bytes = routine_.rows * routine_.columns * width;
+  const int64_t work_bytes =
+      RoundUp(std::max(static_cast<int64_t>(device_bytes), length * width), kBufferAlignment);
+  if (!Needs(work_bytes + matrix_bytes)) return absl::OkStatus();
+
+  std::byte* copy = static_cast<std::byte*>(workspace_.address) + work_bytes;
+  TD_RETURN_IF_ERROR(
+      libraries_.driver.Copy(Direction::kWithinDevice, arrays_[0], copy, matrix_bytes, stream_));
   std::vector<std::byte> on_host(host_bytes);
   double perturbation = 0;
-  return call(libraries_.solver.cusolverDnXgesvdp, workspace_, device_bytes, on_host.data(),
-              host_bytes, At(1), &perturbation);
+  TD_RETURN_IF_ERROR(call(libraries_.solver.cusolverDnXgesvdp, workspace_, device_bytes,
+                          on_host.data(), host_bytes, At(1), &perturbation));
+  if (perturbation == 0) return absl::OkStatus();
+  return rotate(TD_TYPED(cusolverDnSgesvdj), {copy}, workspace_, length, At(1));
 }
 
 }  // namespace tensord::backends

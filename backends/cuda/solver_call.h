@@ -14,6 +14,7 @@ struct SolverLibraries {
   CublasApi blas;
   CusolverApi solver;
   SolverKernels kernels;
+  Driver& driver;
 };
 
 // Whether one call takes several items of the routine's batch.

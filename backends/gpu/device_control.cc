@@ -1,6 +1,7 @@
 #include "backends/gpu/device_control.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <span>
@@ -86,7 +87,7 @@ class ControlRecorder {
   // Neighbouring launches are recorded together, so that they may overlap.
   struct Block {
     int number = 0;
-    std::vector<const Leaf*> unrecorded;
+    std::vector<Leaf> unrecorded;
   };
 
   // Whatever follows a loop in `outer` goes into `guarded`, which a stop skips.
@@ -100,11 +101,8 @@ class ControlRecorder {
     if (block.unrecorded.empty() && !decision) return absl::OkStatus();
     Stream stream = resources_.capture_stream;
     return graph_.Record(block.number, stream, [&]() -> absl::Status {
-      for (const Leaf* leaf : std::exchange(block.unrecorded, {})) {
-        for (const Leaf& each : StepsOfLeaf(*leaf)) {
-          TD_RETURN_IF_ERROR(each.operation->Run(bindings_, stream, 0));
-        }
-      }
+      TD_RETURN_IF_ERROR(IssueSteps(std::exchange(block.unrecorded, {}), bindings_,
+                                    resources_.timeline.driver(), stream));
       return decision ? resources_.graphs.Decide(*decision, stream) : absl::OkStatus();
     });
   }
@@ -133,7 +131,7 @@ class ControlRecorder {
       TD_ASSIGN_OR_RETURN(Block * block, NextBlock(cursor));
       const size_t stops = stops_.size();
       if (const auto* leaf = std::get_if<Leaf>(&node.action)) {
-        block->unrecorded.push_back(leaf);
+        std::ranges::copy(StepsOfLeaf(*leaf), std::back_inserter(block->unrecorded));
       } else {
         TD_RETURN_IF_ERROR(AddControl(*block, node));
       }

@@ -36,6 +36,16 @@ struct Geometry {
   bool may_start_early = false;
 };
 
+// Within a device. It is not empty.
+struct SmallCopy {
+  static constexpr int64_t kMostBytes = 256 << 10;
+  static constexpr size_t kMostAtOnce = 16;
+
+  const std::byte* source = nullptr;
+  std::byte* destination = nullptr;
+  int64_t bytes = 0;
+};
+
 // One GPU. Thread-safe. Calls that take a stream only put work on it.
 class Driver {
  public:
@@ -49,6 +59,14 @@ class Driver {
   // Unless the host's side is pinned, it may block.
   virtual absl::Status Copy(Direction direction, const std::byte* source, std::byte* destination,
                             size_t bytes, Stream stream) = 0;
+  // At least one. They may run in any order.
+  virtual absl::Status CopyAll(std::span<const SmallCopy> copies, Stream stream) {
+    absl::Status status;
+    for (const auto& [source, destination, bytes] : copies) {
+      status.Update(Copy(Direction::kWithinDevice, source, destination, bytes, stream));
+    }
+    return status;
+  }
 
   virtual absl::StatusOr<Owned<OpaqueStream>> CreateStream() = 0;
   virtual absl::Status Synchronize(Stream stream) = 0;

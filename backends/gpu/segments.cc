@@ -30,6 +30,13 @@ double NanosecondsOf(const Leaves& leaves) {
   return nanoseconds;
 }
 
+bool WritesWhatItUses(const SmallCopy& writer, const SmallCopy& user) {
+  const auto meets = [&](const std::byte* start) {
+    return start < writer.destination + writer.bytes && writer.destination < start + user.bytes;
+  };
+  return meets(user.source) || meets(user.destination);
+}
+
 class Segment final : public Operation {
  public:
   Segment(Leaves leaves, Driver& driver, Stream capture_stream)
@@ -64,8 +71,7 @@ class Segment final : public Operation {
   };
 
   absl::Status RunLeaves(const Bindings& bindings, Stream stream) const {
-    for (const Leaf& leaf : leaves_) TD_RETURN_IF_ERROR(leaf.operation->Run(bindings, stream, 0));
-    return absl::OkStatus();
+    return IssueSteps(leaves_, bindings, driver_, stream);
   }
 
   // Null if it fails: the launches then stay separate, and any real error shows there.
@@ -187,6 +193,32 @@ class SegmentJoiner {
 };
 
 }  // namespace
+
+absl::Status IssueSteps(std::span<const Leaf> leaves, const Bindings& bindings, Driver& driver,
+                        Stream stream) {
+  std::vector<SmallCopy> copies;
+  const auto flush = [&] {
+    return copies.empty() ? absl::OkStatus() : driver.CopyAll(std::exchange(copies, {}), stream);
+  };
+  for (const Leaf& leaf : leaves) {
+    const auto* step = std::get_if<CopyStep>(&leaf.step->action);
+    if (step == nullptr || step->source.size > SmallCopy::kMostBytes) {
+      TD_RETURN_IF_ERROR(flush());
+      TD_RETURN_IF_ERROR(leaf.operation->Run(bindings, stream, 0));
+      continue;
+    }
+    const SmallCopy copy = {bindings.At(step->source), bindings.At(step->destination),
+                            step->source.size};
+    const auto must_come_first = [&](const SmallCopy& other) {
+      return WritesWhatItUses(copy, other) || WritesWhatItUses(other, copy);
+    };
+    if (copies.size() == SmallCopy::kMostAtOnce || std::ranges::any_of(copies, must_come_first)) {
+      TD_RETURN_IF_ERROR(flush());
+    }
+    copies.push_back(copy);
+  }
+  return flush();
+}
 
 std::span<const Leaf> StepsOfLeaf(const Leaf& leaf) {
   if (leaf.step != nullptr) return {&leaf, 1};

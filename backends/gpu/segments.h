@@ -15,4 +15,8 @@ Sequence JoinIntoSegments(Sequence sequence, Driver& driver, Stream capture_stre
 // What a segment is made of, or the leaf itself if it is one step.
 std::span<const Leaf> StepsOfLeaf(const Leaf& leaf);
 
+// Each leaf is one step, of one part. Small copies that follow each other share a launch.
+absl::Status IssueSteps(std::span<const Leaf> leaves, const Bindings& bindings, Driver& driver,
+                        Stream stream);
+
 }  // namespace tensord::backends

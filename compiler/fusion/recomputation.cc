@@ -49,6 +49,14 @@ bool PadsOuterEdges(const Instruction& pad) {
          padding.low.back() == 0 && std::ranges::max(padding.interior) == 0;
 }
 
+// A gather that takes each long row of its source many times, as the edges of a graph take nodes.
+bool RepeatsRows(const Instruction& op) {
+  if (op.opcode != Opcode::kGather || op.rank() < 2) return false;
+  const Dims& sizes = op.get<hlo::Indexing>().slice_sizes;
+  return !sizes.empty() && sizes.back() >= 16 &&
+         ElementCount(op) >= 4 * ElementCount(*op.operand(0));
+}
+
 bool IsNoLarger(int64_t bytes, int64_t limit) {
   return static_cast<double>(bytes) <= kMaxExtraBytes * static_cast<double>(limit);
 }
@@ -110,6 +118,7 @@ bool RecomputationCosts::IsWorthRecomputing(const Instruction& op, double evalua
       evaluations <= (on_gpu_ ? kNegligibleGpuEvaluations : kNegligibleEvaluations)) {
     return true;
   }
+  if (RepeatsRows(op)) return evaluations <= elements * kMaxRecomputation;
   if (op.opcode == Opcode::kPad) {
     if (!on_gpu_) return evaluations <= elements * 2;
     return evaluations <= elements * (PadsOuterEdges(op) ? kMaxGpuEdgeReads : kMaxGpuPadReads);

@@ -35,6 +35,8 @@ absl::StatusOr<bool> FreeReductionOrder(hlo::Module& module, const Job& job);
 // Decides which products are added without being rounded first. No later stage fuses any other.
 absl::StatusOr<bool> FuseProducts(hlo::Module& module, const Job& job);
 
+// Computes a condition that reduces arrays at the end of the body. Flatten must follow.
+absl::StatusOr<bool> MoveTestsIntoBodies(hlo::Module& module, const Job& job);
 // Drops a loop's unused state, moves constants into it, and moves invariant work out of it.
 absl::StatusOr<bool> SimplifyLoops(hlo::Module& module, const Job& job);
 // Of a loop that counts up from a constant, by a constant, while it is below a constant.

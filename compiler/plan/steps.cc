@@ -327,6 +327,9 @@ class StepWriter {
     TD_ASSIGN_OR_RETURN(loop.body, LowerToSteps(*op.called[1], {state, state}, job_, resources_));
     if (loop.trip_count) {
       TD_RETURN_IF_ERROR(SwapInsteadOfCopying(*op.called[1], state, loop));
+    } else if (const auto [source, element] = StoredAs(op.called[0]->root);
+               source == op.called[0]->parameters[0]) {
+      loop.predicate = state[element];
     } else {
       loop.predicate = resources_.NewScratch(1);
       TD_ASSIGN_OR_RETURN(loop.condition,

@@ -269,13 +269,16 @@ TEST_P(Factorization, CholeskyAndItsSolvesUndoAProduct) {
       });
     };
     const Literal input = Stacked(type, {shifted(1), shifted(1e25), shifted(1e-25), shifted(-1)});
-    ASSERT_OK_AND_ASSIGN(const auto results, RunProgram(absl::Substitute(R"(ENTRY e {
+    ASSERT_OK_AND_ASSIGN(const auto results,
+                         RunProgram(absl::Substitute(R"(ENTRY e {
         a = $0 parameter(0)  l = cholesky(a), lower=true  u = cholesky(a), lower=false
         left = triangular-solve(l, a), left_side=true, lower=true
         right = triangular-solve(l, a), lower=true, transpose_a=ADJOINT
-        all = tuple(l, u, left, right) })",
-                                                                         input.shape().ToString()),
-                                                        {input}));
+        first = slice(l), slice={[0:1], [0:$1], [0:$1]}  column = slice(a), slice={[0:1], [0:$1], [0:1]}
+        one = triangular-solve(first, column), left_side=true, lower=true
+        all = tuple(l, u, left, right, one) })",
+                                                     input.shape().ToString(), n),
+                                    {input}));
     for (int64_t item = 0; item < 3; ++item) {
       SCOPED_TRACE(absl::StrCat(input.shape().ToString(), " item ", item));
       const Matrix l = ItemOf(results[0], item);
@@ -284,6 +287,8 @@ TEST_P(Factorization, CholeskyAndItsSolvesUndoAProduct) {
       EXPECT_LE(Distance(ItemOf(results[2], item), AdjointOf(l)), ToleranceOf(type));
       EXPECT_LE(Distance(ItemOf(results[3], item), l), ToleranceOf(type));
     }
+    const Matrix column(n, 1, [&](int64_t i, int64_t) { return ItemOf(input, 0)(i, 0); });
+    EXPECT_LE(Distance(ItemOf(results[0], 0) * ItemOf(results[4], 0), column), ToleranceOf(type));
     for (const Number value : ItemOf(results[0], 3).values) EXPECT_TRUE(std::isnan(value.real()));
   }
 }

@@ -131,6 +131,24 @@ TEST_P(Loops, OfAFewNumbersMayBranchAndUpdateAnArray) {
   }
 }
 
+// Halves x until a pass changes it little. `old` is there only for the condition.
+const std::string kUntilSettled = Entry(R"(
+    x = f32[64,64] parameter(0)  far = f32[64,64] exponential(x)  s = tuple(x, far)
+    w = (f32[64,64], f32[64,64]) while(s), condition=moved, body=halve  r = copy(w#0))",
+                                        R"(
+    moved { s = (f32[64,64], f32[64,64]) parameter(0)  change = subtract(s#0, s#1)  size = abs(change)
+            zero = f32[] constant(0)  most = f32[] reduce(size, zero), dimensions={0,1}, to_apply=max
+            small = f32[] constant(0.001)  r = compare(most, small), direction=GT }
+    halve { s = (f32[64,64], f32[64,64]) parameter(0)  two = f32[] constant(2)
+            twos = f32[64,64] broadcast(two), dimensions={}  x = divide(s#0, twos)  r = tuple(x, s#0) })");
+
+TEST_P(Loops, WhoseConditionReducesKeepNoStateForIt) {
+  ExpectRight(kUntilSettled, Tolerance::kExact);
+  const WhileStep loop = OnlyLoop(kUntilSettled);
+  EXPECT_LT(PlanOf(kUntilSettled).scratch_bytes, 2 * 64 * 64 * 4);
+  EXPECT_TRUE(StepsOf<KernelStep>(loop.condition).empty());
+}
+
 // On a GPU this takes many times the budget of one graph, so the walker has to go on from stops at
 // every depth. The state is (number, steps), and the steps also depend on the order of all passes.
 TEST_P(Loops, ThatDependOnDataGoOnFromAnyDepth) {
