@@ -51,8 +51,7 @@ double ElementsOfCall(const Routine& r) {
   if (r.kind == RoutineKind::kSvd) {
     return 6 * std::max(rows * columns, std::pow(static_cast<double>(r.count), 2));
   }
-  if (r.kind != RoutineKind::kTriangularSolve)
-    return std::max(rows * columns, 256 * (rows + columns));
+  if (r.kind != RoutineKind::kTriangularSolve) return std::max(rows, 256.0) * columns;
   return std::max(rows * columns, std::pow(r.left ? rows : columns, 2));
 }
 

@@ -21,7 +21,12 @@ class LapackOperation final : public RoutineOperation {
     lanes_ = is_small ? std::min<int64_t>(threads, routine().batch) : 1;
     set_partition({routine().batch, call_.nanoseconds() / static_cast<double>(lanes_), lanes_});
     set_workspace_bytes(lanes_ * call_.workspace_bytes());
-    set_placement(is_long() ? Placement::kAside : Placement::kAsideIfAnyIs);
+    constexpr int64_t kLeastSizeForItsThreads = 32;
+    if (is_long()) {
+      set_placement(Placement::kAside);
+    } else if (std::max(routine().rows, routine().columns) >= kLeastSizeForItsThreads) {
+      set_placement(Placement::kAsideIfAnyIs);
+    }
   }
 
   absl::Status Run(const Bindings& bindings, Stream /*stream*/, int64_t part) override {

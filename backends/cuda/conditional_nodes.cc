@@ -119,7 +119,10 @@ class ConditionalGraph final : public DecidingGraph {
       : api_(api), driver_(driver), context_(context), blocks_{{whole}} {}
   ConditionalGraph(const ConditionalGraph&) = delete;
   ConditionalGraph& operator=(const ConditionalGraph&) = delete;
-  ~ConditionalGraph() override { api_.cuGraphDestroy(blocks_[0].graph); }
+  ~ConditionalGraph() override {
+    // NVIDIA does not say whether a capture that fails leaves its graph alive.
+    if (!has_failed_capture_) api_.cuGraphDestroy(blocks_[0].graph);
+  }
 
   absl::Status Record(int block, Stream stream, absl::FunctionRef<absl::Status()> issue) override {
     auto& [graph, last] = blocks_[block];
@@ -136,6 +139,7 @@ class ConditionalGraph final : public DecidingGraph {
     if (status.ok()) last.assign(nodes, nodes + count);
     CUgraph same = nullptr;
     status.Update(TD_GRAPH(cuStreamEndCapture, native, &same));
+    has_failed_capture_ |= same == nullptr;
     return status;
   }
 
@@ -193,6 +197,7 @@ class ConditionalGraph final : public DecidingGraph {
   CudaDriver& driver_;
   CUcontext context_;
   std::vector<Block> blocks_;
+  bool has_failed_capture_ = false;
 };
 
 class ConditionalNodes final : public DecidingGraphs {

@@ -34,6 +34,8 @@ class Partition {
 
   int64_t parts() const { return parts_; }
   double part_nanoseconds() const { return part_nanoseconds_; }
+  // It could not be cut small enough for several parts to fit a turn.
+  bool is_long() const { return part_nanoseconds_ > 2 * kPartNanoseconds; }
   int64_t begin(int64_t part) const { return part * part_items_; }
   int64_t end(int64_t part) const { return part + 1 == parts_ ? count_ : begin(part + 1); }
 

@@ -22,12 +22,9 @@ class RoutineOperation : public Operation {
   }
 
  protected:
-  // A part that is longer than this cannot be one of several in a turn.
-  static constexpr double kLongNanoseconds = 2 * kPartNanoseconds;
-
   const Routine& routine() const { return step_.routine; }
   const std::vector<int64_t>& item_bytes() const { return item_bytes_; }
-  bool is_long() const { return partition().part_nanoseconds() > kLongNanoseconds; }
+  bool is_long() const { return partition().is_long(); }
 
   RoutineAddresses AddressesOf(const Bindings& bindings, int64_t item) const {
     RoutineAddresses addresses;

@@ -9,7 +9,9 @@
 namespace tensord::backends {
 namespace {
 
-constexpr int kMostSideCallsOfOwner = 2;
+// For each owner.
+constexpr int kMostLongSideCalls = 2;
+constexpr int kMostShortSideCalls = 8;
 
 std::atomic<int> running_side_calls = 0;
 
@@ -48,12 +50,15 @@ void SideCall::End(const absl::Status& status) {
   ended_.notify_all();
 }
 
-absl::StatusOr<std::shared_ptr<SideCall>> SideCalls::Start(const void* owner,
+absl::StatusOr<std::shared_ptr<SideCall>> SideCalls::Start(const void* owner, bool is_long,
                                                            std::function<absl::Status()> call) {
   entries_.remove_if([](const Entry& entry) { return entry.call->WaitUntil({}).has_value(); });
-  if (std::ranges::count(entries_, owner, &Entry::owner) >= kMostSideCallsOfOwner) return nullptr;
-  const auto started = std::make_shared<SideCall>();
-  Entry& entry = entries_.emplace_back(owner, started);
+  const int64_t alike = std::ranges::count_if(entries_, [&](const Entry& entry) {
+    return entry.owner == owner && entry.is_long == is_long;
+  });
+  if (alike >= (is_long ? kMostLongSideCalls : kMostShortSideCalls)) return nullptr;
+  auto started = std::make_shared<SideCall>();
+  Entry& entry = entries_.emplace_back(owner, is_long, started);
   try {
     entry.thread = std::jthread([started, call = std::move(call)] {
       ++running_side_calls;

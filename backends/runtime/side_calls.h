@@ -37,8 +37,9 @@ class SideCall {
 // Those of one device. It waits for them when it is destroyed. One thread at a time may start one.
 class SideCalls {
  public:
-  // Null while `owner` has as many as anyone may, those of cancelled executions included.
-  absl::StatusOr<std::shared_ptr<SideCall>> Start(const void* owner,
+  // Null while `owner` has as many long ones, or short ones, as anyone may. Those of cancelled
+  // executions count too.
+  absl::StatusOr<std::shared_ptr<SideCall>> Start(const void* owner, bool is_long,
                                                   std::function<absl::Status()> call);
   void AwaitAll() { entries_.clear(); }
   // On any device of this process.
@@ -47,6 +48,7 @@ class SideCalls {
  private:
   struct Entry {
     const void* owner = nullptr;
+    bool is_long = false;
     std::shared_ptr<SideCall> call;
     std::jthread thread;
   };

@@ -41,7 +41,8 @@ void Walker::Abandon(std::shared_ptr<void> holder) {
 
 absl::StatusOr<bool> Walker::FinishSideCall(std::chrono::steady_clock::time_point end_of_turn) {
   if (side_call_ == nullptr) {
-    TD_ASSIGN_OR_RETURN(side_call_, side_calls_.Start(options_.account, side_job_));
+    TD_ASSIGN_OR_RETURN(side_call_,
+                        side_calls_.Start(options_.account, side_job_is_long_, side_job_));
     if (side_call_ == nullptr) {
       std::this_thread::sleep_for(kSideCallPatience);
       return false;
@@ -124,6 +125,7 @@ absl::Status Walker::Visit(const Leaf& leaf) {
   if (placement != kAside && (placement != kAsideIfAnyIs || !SideCalls::IsAnyRunning())) {
     return Issue(*leaf.operation, part);
   }
+  side_job_is_long_ = partition.is_long();
   TD_ASSIGN_OR_RETURN(side_job_, JobFor(*leaf.operation, part));
   return absl::OkStatus();
 }

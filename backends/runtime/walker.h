@@ -68,6 +68,7 @@ class Walker : public Execution {
   const std::unique_ptr<Profiler> profiler_;
   SideCalls& side_calls_;
   SideJob side_job_;  // Until it has a thread.
+  bool side_job_is_long_ = false;
   std::shared_ptr<SideCall> side_call_;
   const TransferStep* transfer_ = nullptr;
   absl::InlinedVector<Place, 4> frames_;  // None is at its end.

@@ -41,7 +41,9 @@ def line_search(size: Size) -> Model:
         def step(x: Array) -> Array:
             direction = -(x - target) * (1 + (x - target) ** 2)
             before = loss(x)
-            length = lax.while_loop(lambda t: loss(x + t * direction) > before, lambda t: t / 2, 1.0)
+            length = lax.while_loop(
+                lambda t: loss(x + t * direction) > before, lambda t: t / 2, 1.0
+            )
             return x + length * direction
 
         def is_far(state: Tree) -> Array:

@@ -58,7 +58,7 @@ class Matcher {
   Matcher(const Graph& graph, ExprPool& pool) : graph_(graph), pool_(pool) {}
 
   absl::StatusOr<Match> Run(Op dot) && {
-    const absl::Status unrelated = absl::NotFoundError("");
+    absl::Status unrelated = absl::NotFoundError("");
     if (!IsFloat(dot->type()) || ElementCount(*dot) < 2 || !FindRegion(dot)) return unrelated;
     Index index;
     for (const int64_t size : dot->dims()) index.push_back(pool_.Variable({.max = size - 1}));

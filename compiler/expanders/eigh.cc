@@ -122,7 +122,7 @@ Op ExpandEigh(Builder& b, Op call, const Job& job) {
   // A library sorts, and runs until it is done.
   const Routine routine = RoutineOn(Routine::Kind::kEigh, a);
   if (config->sorted && SuitsLibrary(routine, job)) {
-    const Normalized normalized(hermitian);
+    const Normalized normalized(hermitian, !job.target.is_gpu());
     const Exprs found = CallRoutine(routine, {Conjugate(normalized.matrices)});
     const Expr succeeded = normalized.is_finite & Equal(found[1], 0);
     return ResultsOfCall(call, {NanUnless(succeeded, Transposed(found[0])),

@@ -125,9 +125,16 @@ Op ExpandQr(Builder& b, Op call, const Job& job) {
   if (a.count() == 0) return b.Tuple({a.op, b.Splat(a.type(), 0, taus.dims())});
   const Expr matrices = AsMatrices(a);
   const Routine routine = RoutineOn(Routine::Kind::kQr, matrices);
-  const Exprs factored = SuitsLibrary(routine, job) ? CallRoutine(routine, {Transposed(matrices)})
-                                                    : QrOfTransposes(Transposed(matrices));
-  return ResultsOfCall(call, {Transposed(factored[0]), factored.back()});
+  if (!SuitsLibrary(routine, job)) {
+    const Exprs factored = QrOfTransposes(Transposed(matrices));
+    return ResultsOfCall(call, {Transposed(factored[0]), factored[1]});
+  }
+  const Exprs found = CallRoutine(routine, {Transposed(matrices)});
+  const Expr first = FirstNan(found[2]);
+  const Expr corner = Min(IndexAlong(matrices, kRows), IndexAlong(matrices, kColumns));
+  return ResultsOfCall(
+      call, {NanWhereNot(corner < PerMatrix(first, corner), Transposed(found[0])),
+             NanWhereNot(IndexAlong(found[2], 1) < PerMatrix(first, found[2]), found[2])});
 }
 
 Op ExpandReflectorProduct(Builder& b, Op call, const Job& job) {
@@ -144,9 +151,12 @@ Op ExpandReflectorProduct(Builder& b, Op call, const Job& job) {
   Routine routine = RoutineOn(Routine::Kind::kReflectors, matrices);
   routine.count = count;
   const Exprs inputs = {Transposed(matrices), Reshape(Widen(taus), {routine.batch, count})};
-  const Expr product = SuitsLibrary(routine, job) ? CallRoutine(routine, inputs)[0]
-                                                  : ReflectorsOfTransposes(inputs[0], inputs[1]);
-  return FromMatrices(Transposed(product), call->shape);
+  if (!SuitsLibrary(routine, job)) {
+    return FromMatrices(Transposed(ReflectorsOfTransposes(inputs[0], inputs[1])), call->shape);
+  }
+  const Expr q = Transposed(CallRoutine(routine, inputs)[0]);
+  return FromMatrices(NanWhereNot(IndexAlong(q, kColumns) < PerMatrix(FirstNan(inputs[1]), q), q),
+                      call->shape);
 }
 
 }  // namespace tensord::compiler::expanders

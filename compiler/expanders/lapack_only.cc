@@ -34,7 +34,10 @@ Exprs FactorOnHost(Builder& b, Op call, const Routine& options, const Job& job) 
   const Expr is_usable = iterates ? Unary(Opcode::kIsFinite, LargestOf(a))
                                   : Full(b, ElementType::kPred, {routine.batch}, 1);
   Exprs found = CallRoutine(routine, {Transposed(Select(PerMatrix(is_usable, a), a, 0))});
-  const Expr succeeded = is_usable & Equal(found[1], 0);
+  Expr succeeded = is_usable & Equal(found[1], 0);
+  // The last result of the others is their taus, of which a single number has none.
+  if (!iterates && routine.rows > 1)
+    succeeded = succeeded & Equal(FirstNan(found.back()), kMaxIndex);
   found.erase(found.begin() + 1);
   for (Expr& each : found) each = NanUnless(succeeded, each.rank() == 3 ? Transposed(each) : each);
   return found;
@@ -130,7 +133,9 @@ Op ExpandPivotedQr(Builder& b, Op call, const Job& job) {
   const Routine routine = RoutineOn(Routine::Kind::kPivotedQr, a);
   if (!CheckHasRoutine(b, call, routine, job)) return nullptr;
   const Exprs found = CallRoutine(routine, {Transposed(a), {&b, call->operand(1)}});
-  return ResultsOfCall(call, {Transposed(found[0]), found[1], found[3]});
+  const Expr succeeded = Equal(FirstNan(found[3]), kMaxIndex);
+  return ResultsOfCall(
+      call, {NanUnless(succeeded, Transposed(found[0])), found[1], NanUnless(succeeded, found[3])});
 }
 
 }  // namespace tensord::compiler::expanders

@@ -59,17 +59,24 @@ Exprs CallRoutine(const Routine& routine, const Exprs& inputs) {
   return results;
 }
 
-Expr NanUnless(Expr succeeded, Expr x) {
-  Expr nan = Full(*x.b, RealPartType(x.type()), x.dims(), std::numeric_limits<double>::quiet_NaN());
-  if (IsComplex(x.type())) nan = Binary(Opcode::kComplex, nan, nan);
-  return Select(PerMatrix(succeeded, x), x, nan);
+Expr NanUnless(Expr succeeded, Expr x) { return NanWhereNot(PerMatrix(succeeded, x), x); }
+
+Expr FirstNan(Expr values) {
+  return Reduce(Select(Equal(values, values), kMaxIndex, IndexAlong(values, 1)), {1},
+                Opcode::kMinimum, kMaxIndex);
 }
 
-Normalized::Normalized(Expr a) {
+Expr NanWhereNot(Expr is_valid, Expr x) {
+  Expr nan = Full(*x.b, RealPartType(x.type()), x.dims(), std::numeric_limits<double>::quiet_NaN());
+  if (IsComplex(x.type())) nan = Binary(Opcode::kComplex, nan, nan);
+  return Select(is_valid, x, nan);
+}
+
+Normalized::Normalized(Expr a, bool scales_by_itself) {
   const Expr largest = LargestOf(a);
   is_finite = Unary(Opcode::kIsFinite, largest);
   const Expr is_usable = is_finite & (largest > 0);
-  const Expr divisor = PowerOfTwoNear(largest);
+  const Expr divisor = scales_by_itself ? FullLike(largest, 1) : PowerOfTwoNear(largest);
   scale = Select(is_usable, divisor, 0);
   matrices = Select(PerMatrix(is_usable, a), Over(a, PerMatrix(divisor, a)),
                     Convert(OnDiagonal(a), a.type()));

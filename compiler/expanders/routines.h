@@ -21,11 +21,18 @@ Exprs CallRoutine(const Routine& routine, const Exprs& inputs);
 // `succeeded` has a pred for each item of the batch.
 Expr NanUnless(Expr succeeded, Expr x);
 
-// Libraries may never return from a matrix that is not finite, and may overflow on a large one. So
-// they get `matrices`, which are scaled to about 1. The identity stands in for the others, and for
-// zeros.
+// OpenBLAS gives zeros where it should scale by NaN, and then goes on with those. So what follows
+// from a NaN has to be marked. This gives the first place of one in each of `values`, which are
+// [batch, count], or kMaxIndex.
+Expr FirstNan(Expr values);
+// `is_valid` has the shape of `x`.
+Expr NanWhereNot(Expr is_valid, Expr x);
+
+// An iteration may never end on a matrix that is not finite, so it gets `matrices`, in which the
+// identity stands in for those and for zeros. Unless the method scales by itself, as LAPACK does,
+// the others are scaled to about 1.
 struct Normalized {
-  explicit Normalized(Expr a);
+  Normalized(Expr a, bool scales_by_itself);
 
   // Of eigenvalues or singular values, which are [batch, count].
   Expr Rescaled(Expr values) const;

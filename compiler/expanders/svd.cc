@@ -119,9 +119,9 @@ Op ExpandSvd(Builder& b, Op call, const Job& job) {
   if (!CheckCallResults(b, call, shapes)) return nullptr;
   if (x.count() == 0) return IdentitiesFor(b, call);
 
-  const Normalized a(AsMatrices(x));
-  Routine routine = RoutineOn(Routine::Kind::kSvd, a.matrices);
+  Routine routine = RoutineOn(Routine::Kind::kSvd, AsMatrices(x));
   routine.count = count;
+  const Normalized a(AsMatrices(x), SuitsLibrary(routine, job) && !job.target.is_gpu());
   Expr succeeded = a.is_finite;
   const Svd svd = SuitsLibrary(routine, job)
                       ? SvdByLibrary(a.matrices, routine, job.target, succeeded)

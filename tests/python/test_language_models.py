@@ -1,4 +1,4 @@
-"""What a language model's steps cost in memory, and that quantised weights give the right values."""
+"""What a language model's steps cost in memory, and that quantised weights give right values."""
 
 from typing import Any
 
@@ -61,7 +61,7 @@ def by_codebook(packed: Any, scales: Any) -> Any:
     return jnp.tan(jnp.linspace(-1, 1, 16))[nibbles] * scales
 
 
-DEQUANTISERS = {
+DEQUANTISERS: dict[str, Any] = {
     "divided": lambda packed, scales: packed.astype(np.float32) * scales / 127,
     "codebook": by_codebook,
     "bitcast": lambda packed, scales: (

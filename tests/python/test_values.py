@@ -91,6 +91,22 @@ def by_svd(a: Any) -> Any:
     return s, (u * s[..., None, :]) @ vh
 
 
+def test_lapack_keeps_tiny_values_beside_huge_ones() -> None:
+    a = jnp.diag(jnp.array([1e20, 1, 1e-20]))
+    np.testing.assert_allclose(jnp.linalg.svdvals(a), [1e20, 1, 1e-20], rtol=1e-5)
+
+
+@pytest.mark.parametrize("place", [(0, 5), (5, 0), (11, 11)])
+def test_nan_reaches_what_it_does_on_the_cpu(place: tuple[int, int]) -> None:
+    a = normal(12, 12)
+    a[place] = np.nan
+
+    def results(a: Any) -> Any:
+        return jnp.isnan(jnp.linalg.inv(a)), jnp.isnan(jnp.linalg.qr(a).Q)
+
+    assert_matches_cpu(results, a, tolerance=0)
+
+
 # The signs of eigenvectors and singular vectors are free, so those are compared as products.
 LINEAR_ALGEBRA: dict[str, Function] = {
     "solve": lambda a: jnp.linalg.solve(a, a.mT),

@@ -341,6 +341,23 @@ TEST_P(Factorization, AMatrixThatIsNotFiniteGivesNanAndSparesTheOthers) {
   }
 }
 
+TEST_P(Factorization, NanSpreadsThroughLuAndQr) {
+  using enum ElementType;
+  constexpr int64_t kSize = 12;
+  const Matrix clean = ItemOf(HardBatch(kF32, kSize, kSize), 0);
+  const Literal input = Stacked(
+      kF32,
+      {{kSize, kSize, [&](int64_t i, int64_t j) { return i == 0 && j == 5 ? NAN : clean(i, j); }}});
+  const Shape order(kS32, {1, kSize});
+  ASSERT_OK_AND_ASSIGN(const auto lu,
+                       Call("LuDecomposition", input, {input.shape(), order, order}));
+  ASSERT_OK_AND_ASSIGN(const auto qr, Call("Qr", input, {input.shape(), {kF32, {1, kSize}}}));
+  for (const Literal& packed : {lu[0], qr[0]}) {
+    EXPECT_TRUE(std::isnan(ItemOf(packed, 0)(kSize - 1, kSize - 1).real()));
+    EXPECT_TRUE(std::isfinite(ItemOf(packed, 0)(0, 0).real()));
+  }
+}
+
 // The inverse of a real transform gets spectra that no real signal has.
 TEST_P(Factorization, FourierTransformsAgreeWithTheInterpreter) {
   for (const char* body :

@@ -18,7 +18,7 @@ TEST(QuantisedWeights, KernelsFitTheSharedMemoryOfEveryGpu) {
       const Plan plan = PlanOf(Entry(absl::Substitute(R"(
           x = bf16[$0,1024] parameter(0)  q = s8[512,1024] parameter(1)  w = bf16[512,1024] convert(q)
           ROOT y = bf16[$0,512] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={1})",
-                                                rows)),
+                                                      rows)),
                                {}, target);
       EXPECT_TRUE(StepsOf<GemmStep>(plan.steps).empty());
       for (const Kernel& kernel : plan.kernels) EXPECT_LE(kernel.shared_bytes, target.shared_bytes);
