@@ -130,7 +130,7 @@ Op ExpandQr(Builder& b, Op call, const Job& job) {
     return ResultsOfCall(call, {Transposed(factored[0]), factored[1]});
   }
   const Exprs found = CallRoutine(routine, {Transposed(matrices)});
-  const Expr first = FirstNan(found[2]);
+  const Expr first = Min(FirstNan(found[2]), FirstNanColumn(found[0]));
   const Expr corner = Min(IndexAlong(matrices, kRows), IndexAlong(matrices, kColumns));
   return ResultsOfCall(
       call, {NanWhereNot(corner < PerMatrix(first, corner), Transposed(found[0])),

@@ -102,7 +102,7 @@ Op ExpandLu(Builder& b, Op call, const Job& job) {
   const Routine routine = RoutineOn(Routine::Kind::kLu, a);
   if (!SuitsLibrary(routine, job)) return ResultsOfCall(call, FactorLu(a));
   const Exprs found = CallRoutine(routine, {Transposed(a)});
-  const Expr first = PerMatrix(FirstNan(DiagonalOf(found[0])), a);
+  const Expr first = PerMatrix(FirstNanColumn(found[0]), a);
   const Expr is_valid = (IndexAlong(a, kRows) <= first) | (IndexAlong(a, kColumns) < first);
   return ResultsOfCall(call, {NanWhereNot(is_valid, Transposed(found[0])), found[2] - 1, found[3]});
 }

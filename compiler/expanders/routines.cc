@@ -66,6 +66,12 @@ Expr FirstNan(Expr values) {
                 Opcode::kMinimum, kMaxIndex);
 }
 
+Expr FirstNanColumn(Expr transposed) {
+  const Expr column = IndexAlong(transposed, kRows);
+  const Expr is_fine = Equal(transposed, transposed) | (IndexAlong(transposed, kColumns) > column);
+  return Reduce(Select(is_fine, kMaxIndex, column), {kRows, kColumns}, Opcode::kMinimum, kMaxIndex);
+}
+
 Expr NanWhereNot(Expr is_valid, Expr x) {
   Expr nan = Full(*x.b, RealPartType(x.type()), x.dims(), std::numeric_limits<double>::quiet_NaN());
   if (IsComplex(x.type())) nan = Binary(Opcode::kComplex, nan, nan);

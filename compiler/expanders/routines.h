@@ -21,10 +21,12 @@ Exprs CallRoutine(const Routine& routine, const Exprs& inputs);
 // `succeeded` has a pred for each item of the batch.
 Expr NanUnless(Expr succeeded, Expr x);
 
-// OpenBLAS gives zeros where it should scale by NaN, and then goes on with those. So what follows
-// from a NaN has to be marked. This gives the first place of one in each of `values`, which are
-// [batch, count], or kMaxIndex.
+// Libraries may drop a NaN that they should scale by, and go on with finite numbers. So what
+// follows from one has to be marked. These give its first place for each item of the batch, or
+// kMaxIndex: in values[batch, count], and among the columns of an upper triangle that is stored
+// transposed.
 Expr FirstNan(Expr values);
+Expr FirstNanColumn(Expr transposed);
 // `is_valid` has the shape of `x`.
 Expr NanWhereNot(Expr is_valid, Expr x);
 

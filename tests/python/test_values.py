@@ -91,6 +91,11 @@ def by_svd(a: Any) -> Any:
     return s, (u * s[..., None, :]) @ vh
 
 
+def by_schur(a: Any) -> Any:
+    t, z = jax.scipy.linalg.schur(a)
+    return abs(t), z @ t @ z.conj().mT
+
+
 def test_lapack_keeps_tiny_values_beside_huge_ones() -> None:
     a = jnp.diag(jnp.array([1e20, 1, 1e-20]))
     np.testing.assert_allclose(jnp.linalg.svdvals(a), [1e20, 1, 1e-20], rtol=1e-5)
@@ -119,7 +124,7 @@ LINEAR_ALGEBRA: dict[str, Function] = {
     "eig": jnp.linalg.eig,
     "hessenberg": jax.scipy.linalg.hessenberg,
     "pivoted qr": lambda a: jax.scipy.linalg.qr(a, pivoting=True),
-    "schur": jax.scipy.linalg.schur,
+    "schur": by_schur,
     "tridiagonal": lax.linalg.tridiagonal,
 }
 
