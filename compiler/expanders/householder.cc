@@ -131,10 +131,12 @@ Op ExpandQr(Builder& b, Op call, const Job& job) {
   }
   const Exprs found = CallRoutine(routine, {Transposed(matrices)});
   const Expr first = Min(FirstNan(found[2]), FirstNanColumn(found[0]));
+  const Expr place = IndexAlong(found[2], 1);  // At the last row, nothing is left to reflect.
   const Expr corner = Min(IndexAlong(matrices, kRows), IndexAlong(matrices, kColumns));
   return ResultsOfCall(
-      call, {NanWhereNot(corner < PerMatrix(first, corner), Transposed(found[0])),
-             NanWhereNot(IndexAlong(found[2], 1) < PerMatrix(first, found[2]), found[2])});
+      call,
+      {NanWhereNot(corner < PerMatrix(first, corner), Transposed(found[0])),
+       NanWhereNot((place < PerMatrix(first, place)) | Equal(place, routine.rows - 1), found[2])});
 }
 
 Op ExpandReflectorProduct(Builder& b, Op call, const Job& job) {
