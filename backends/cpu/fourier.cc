@@ -15,20 +15,24 @@ namespace tensord::backends {
 namespace {
 
 constexpr int64_t kLinesTogether = 16;  // They fill ducc's vectors, and whole lines of the cache.
+constexpr int64_t kLongestLineOfSeveral = 1 << 16;
 constexpr double kFourierFlopsPerNanosecond = 10;
 
 class FourierOperation final : public RoutineOperation {
  public:
-  FourierOperation(const RoutineStep& step, int threads) : RoutineOperation(step) {
+  FourierOperation(const RoutineStep& step, int threads)
+      : RoutineOperation(step), threads_(threads) {
     const Dims& lengths = routine().lengths;
     const int64_t longest = std::ranges::max(lengths);
     const int64_t lines = routine().batch * (Product(lengths) / longest);
     const int64_t busy = std::min<int64_t>(threads, lines);
+    // ducc takes that many short lines at once, and a long one alone.
+    const int64_t together = longest <= kLongestLineOfSeveral ? kLinesTogether : 1;
     const double nanoseconds = FlopsOfItem(routine()) / kFourierFlopsPerNanosecond;
-    set_partition(
-        {routine().batch, nanoseconds / static_cast<double>(busy), lengths.size() == 1 ? busy : 1});
+    set_partition({routine().batch, nanoseconds / static_cast<double>(busy),
+                   lengths.size() == 1 ? busy * together : 1});
     // ducc allocates by itself, for tables and for each thread's lines. This charges for that.
-    set_workspace_bytes(longest * ByteWidth(routine().type) * (4 + 4 * busy));
+    set_workspace_bytes(longest * ByteWidth(routine().type) * (4 + 4 * busy * together));
     if (is_long()) set_placement(Placement::kAside);
   }
 
@@ -63,7 +67,7 @@ class FourierOperation final : public RoutineOperation {
                               .out = out};
     const bool cuts_inner = all.inner / kLinesTogether > all.outer;
     const int64_t size = cuts_inner ? all.inner : all.outer;
-    const int64_t granule = size >= 4 * kLinesTogether ? kLinesTogether : 1;
+    const int64_t granule = std::min(kLinesTogether, DivideRoundingUp(size, threads_));
     const auto points =
         static_cast<double>(granule * (cuts_inner ? all.outer : all.inner) * all.length);
     std::atomic<bool> succeeded = true;
@@ -77,6 +81,8 @@ class FourierOperation final : public RoutineOperation {
                 });
     return succeeded;
   }
+
+  const int threads_;
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ target_include_directories(td_ducc_objects SYSTEM PRIVATE ${source}/src)
 target_include_directories(td_ducc_objects PRIVATE . ${PROJECT_SOURCE_DIR})
 target_compile_definitions(td_ducc_objects PRIVATE DUCC0_CUSTOM_LOWLEVEL_THREADING)
 # Under a sanitizer it would take many minutes to compile.
-target_compile_options(td_ducc_objects PRIVATE -O2 -g0 -ffp-contract=fast -fno-sanitize=all)
+target_compile_options(td_ducc_objects PRIVATE -O3 -g0 -ffp-contract=fast -fno-sanitize=all)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(td_ducc_objects PRIVATE -mavx2 -mfma)
 endif()
