@@ -43,6 +43,11 @@ std::string LapackName(const Routine& routine) {
   const bool is_double = RealPartType(routine.type) == ElementType::kF64;
   const int complex = IsComplex(routine.type) ? 1 : 0;
   const std::string letter(1, (is_double ? "dz" : "sc")[complex]);
+  // OpenBLAS's own LU needs more threads than two to be faster than LAPACK's recursive one.
+  if (routine.kind == Routine::Kind::kLu && OpenBlasThreads() <= 2 &&
+      std::min(routine.rows, routine.columns) >= 512) {
+    return letter + "getrf2_";
+  }
   return absl::StrCat(letter, kNames[static_cast<int>(routine.kind)][complex], "_");
 }
 

@@ -63,6 +63,8 @@ void SetOpenBlasThreads(int threads) {
   openblas_threads.compare_exchange_strong(unset, threads);
 }
 
+int OpenBlasThreads() { return openblas_threads; }
+
 void StartOpenBlasThreads() {
   static std::once_flag started;
   std::call_once(started, [] {

@@ -14,6 +14,7 @@ std::string OpenBlasVersion();
 
 // The first call counts. Without one, OpenBLAS computes on its caller's thread alone.
 void SetOpenBlasThreads(int threads);
+int OpenBlasThreads();
 // Starts those threads, unless that has been done. Must come before any of its routines.
 void StartOpenBlasThreads();
 

@@ -40,6 +40,29 @@ bool WasComplex(Op operand) { return operand->shape.is_tuple(); }
 Op Pair(Complex z) { return z.re.b->Tuple({z.re.op, z.im.op}); }
 Op PairFromLastAxis(Expr x) { return Pair({Unstack(x, -1, 0), Unstack(x, -1, 1)}); }
 
+// The array [..., 2] of which `part` is every other element from `first` on, or null.
+Op PairsBehind(Op part, int64_t first) {
+  while (part->opcode == Opcode::kReshape ||
+         (part->opcode == Opcode::kGetTupleElement && part->operand(0)->opcode == Opcode::kTuple)) {
+    part = part->opcode == Opcode::kReshape ? part->operand(0)
+                                            : part->operand(0)->operand(part->number());
+  }
+  if (part->opcode != Opcode::kSlice || part->rank() == 0) return nullptr;
+  Op pairs = part->operand(0);
+  const bool is_half = pairs->dims().back() == 2 && part->dims() == WithDim(pairs->dims(), -1, 1) &&
+                       part->get<hlo::SliceBounds>().starts.back() == first;
+  return is_half ? pairs : nullptr;
+}
+
+// Stacks the two parts along a last axis. If they were only just split, that costs no pass.
+Expr AsPairs(const Exprs& parts) {
+  Op pairs = PairsBehind(parts[0].op, 0);
+  if (pairs == nullptr || pairs != PairsBehind(parts[1].op, 1)) return Stack(parts, -1);
+  Dims dims = parts[0].dims();
+  dims.push_back(2);
+  return Reshape({parts[0].b, pairs}, dims);
+}
+
 // Of a real operand too.
 Complex PartsOf(Builder& b, Op operand) {
   const Exprs parts = Untuple({&b, operand});
@@ -61,7 +84,7 @@ Op Split(Builder& b, Op value) {
 Op Unsplit(Builder& b, Op value, const Shape& shape) {
   if (!HoldsComplex(shape) || !b.status().ok()) return value;
   Exprs elements = Untuple({&b, value});
-  if (shape.is_array()) return BitcastConvert(Stack(elements, -1), shape.element_type()).op;
+  if (shape.is_array()) return BitcastConvert(AsPairs(elements), shape.element_type()).op;
   for (size_t i = 0; i < elements.size(); ++i) {
     elements[i].op = Unsplit(b, elements[i].op, shape.elements()[i]);
   }
@@ -111,7 +134,7 @@ Op SplitConvert(Builder& b, Op convert) {
 Op SplitBitcast(Builder& b, Op bitcast) {
   if (bitcast->operand(0)->shape == SplitShape(bitcast->shape)) return bitcast->operand(0);
   const Exprs parts = Untuple({&b, bitcast->operand(0)});
-  Expr x = parts.size() > 1 ? Stack(parts, -1) : parts[0];
+  Expr x = parts.size() > 1 ? AsPairs(parts) : parts[0];
   const ElementType type = RealPartType(bitcast->type());
   if (const int ratio = BitWidth(type) / BitWidth(x.type()); ratio > 1) x = Reshape(x, {-1, ratio});
   x = BitcastConvert(x, type);

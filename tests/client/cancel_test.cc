@@ -63,6 +63,20 @@ TEST_P(CancelTest, ADeadlineStopsAnEndlessLoopAndTheStepsQueuedBehindIt) {
   ExpectServed(client());
 }
 
+TEST_P(CancelTest, ALibrarysCallKeepsItsMemoryUntilItReturnsButHoldsUpNoOne) {
+  const Tensor values = StartWork(client(), R"(ENTRY e { unused = s32[1] parameter(0)
+      i = f32[1400,1400] iota(), iota_dimension=0  j = f32[1400,1400] iota(), iota_dimension=1
+      p = multiply(i, j)  q = multiply(p, j)  a = sine(q)
+      w = c64[1400] custom-call(a), custom_call_target="Eig", backend_config="no_vectors" })");
+  constexpr int64_t kMatrixBytes = int64_t{1400} * 1400 * 4;
+  ASSERT_TRUE(Eventually([&] { return MemoryUsed() > kMatrixBytes; }));
+  EXPECT_THAT(values.Wait(Soon()), StatusIs(StatusCode::kDeadlineExceeded));
+  EXPECT_THAT(values.Wait(), StatusIs(StatusCode::kCancelled));
+  EXPECT_GT(MemoryUsed(), kMatrixBytes);
+  ExpectServed(client());
+  EXPECT_TRUE(Eventually([&] { return MemoryUsed() < kMatrixBytes; }));
+}
+
 TEST_P(CancelTest, ADeadlineStopsOneHugeKernel) {
   EXPECT_THAT(StartWork(client(), harness::kHugeKernel).Wait(Soon()),
               StatusIs(StatusCode::kDeadlineExceeded));

@@ -91,6 +91,11 @@ def by_svd(a: Any) -> Any:
     return s, (u * s[..., None, :]) @ vh
 
 
+def test_a_large_system_is_solved() -> None:
+    a = normal(600, 600) / 25 + 3 * np.eye(600, dtype=np.float32)
+    assert_matches_cpu(jax.jit(jnp.linalg.solve), a[::-1], normal(600, 3), tolerance=1e-4)
+
+
 def by_schur(a: Any) -> Any:
     t, z = jax.scipy.linalg.schur(a)
     return abs(t), z @ t @ z.conj().mT

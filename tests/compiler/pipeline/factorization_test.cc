@@ -379,6 +379,13 @@ TEST_P(Factorization, FourierTransformsAgreeWithTheInterpreter) {
   }
 }
 
+TEST(Routines, TakeComplexArraysAsTheyLie) {
+  const Plan plan = GpuPlanOf(Entry(R"(x = c64[64,100] parameter(0)
+      y = fft(x), fft_type=FFT, fft_length={100}  z = fft(y), fft_type=FFT, fft_length={64,100})"));
+  EXPECT_EQ(StepsOf<RoutineStep>(plan.steps).size(), 2);
+  EXPECT_EQ(plan.steps.size(), 2);
+}
+
 TEST(Routines, GoToLibrariesUnlessTheirMatricesAreTiny) {
   const auto calls = [](const char* dims, const Target& target) {
     const std::string body = absl::StrCat("a = f32[", dims, "] parameter(0)  l = cholesky(a)");
