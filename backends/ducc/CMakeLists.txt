@@ -9,6 +9,7 @@ if(NOT source)
   if(NOT EXISTS ${source})
     file(DOWNLOAD https://files.pythonhosted.org/packages/${folder}/${release}.tar.gz
          ${source}.tar.gz STATUS status INACTIVITY_TIMEOUT 30)
+    file(TOUCH ${source}.tar.gz)  # A download that fails may leave no file.
     file(SHA256 ${source}.tar.gz actual)
     if(NOT actual STREQUAL expected)
       message(WARNING "${release} could not be downloaded (${status}), so Fourier transforms on a "
