@@ -102,8 +102,12 @@ Op ExpandLu(Builder& b, Op call, const Job& job) {
   const Routine routine = RoutineOn(Routine::Kind::kLu, a);
   if (!SuitsLibrary(routine, job)) return ResultsOfCall(call, FactorLu(a));
   const Exprs found = CallRoutine(routine, {Transposed(a)});
-  const Expr first = PerMatrix(FirstNanColumn(found[0]), a);
-  const Expr is_valid = (IndexAlong(a, kRows) <= first) | (IndexAlong(a, kColumns) < first);
+  // cuSOLVER can drop a NaN altogether, so the input says from which column on there are some.
+  const Expr column = IndexAlong(a, kColumns);
+  const Expr first = PerMatrix(Reduce(Select(Equal(a, a), routine.columns, column),
+                                      {kRows, kColumns}, Opcode::kMinimum, routine.columns),
+                               a);
+  const Expr is_valid = (IndexAlong(a, kRows) < Min(first, routine.rows - 1)) | (column < first);
   return ResultsOfCall(call, {NanWhereNot(is_valid, Transposed(found[0])), found[2] - 1, found[3]});
 }
 
