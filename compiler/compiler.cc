@@ -49,11 +49,13 @@ constexpr Pass kPipeline[] = {
     {"narrow-selected-updates", NarrowSelectedUpdates, 1, true},
     {"free-reduction-order", FreeReductionOrder, 0, true},
     {"simplify-convolutions", SimplifyConvolutions, 1, true},
+    {"move-weights-inwards", MoveWeightsInwards, 2, true},
     {"fuse-weights-products", FuseWeightsProducts, 2, true},
     {"fuse-row-prologues", FuseRowPrologues, 2, true},
     {"orient-dots", OrientDots, 1, true},
     {"narrow-integer-products", NarrowIntegerProducts, 1, true},
     {"fuse-int8-products", FuseInt8Products, 2, true},
+    {"fuse-reduced-products", FuseReducedProducts, 2, true},
     {"call-libraries", CallLibraries, 0, true},
     // After equal products are merged and patterns matched, and before loops copy any instruction.
     {"fuse-products", FuseProducts, 1, true},

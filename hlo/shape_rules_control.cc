@@ -98,6 +98,28 @@ Inferred Int8ProductShape(const Instruction& op) {
   return op.shape;
 }
 
+Inferred ReducedProductShape(const Instruction& op) {
+  TD_ASSIGN_OR_RETURN(const Shape inputs, CallShape(op));
+  const std::vector<Shape>& views = inputs.elements();
+  TD_REQUIRE(views.size() >= 2 && views[0].rank() == 2 && views[1].rank() == 2 &&
+                 views[0].dims()[1] == views[1].dims()[1] && op.number() > 0,
+             "expected two matrices, got %s", Excerpt(inputs));
+  const Dims sums = {views[0].dims()[0], views[1].dims()[0]};
+  std::vector<Shape> arguments = {ScalarShape(ElementType::kF32)};
+  for (const Shape& view : std::span(views).subspan(2)) {
+    TD_REQUIRE(view.dims() == sums, "%s does not fit the product", Excerpt(view));
+    arguments.push_back(ScalarShape(view.element_type()));
+  }
+  std::vector<Shape> numbers;
+  for (const Shape& result : op.shape.elements()) {
+    TD_REQUIRE(result.dims() == (Dims{(sums[1] + op.number() - 1) / op.number(), sums[0]}),
+               "%s is no result of %s", Excerpt(result), Excerpt(inputs));
+    numbers.push_back(ScalarShape(result.element_type()));
+  }
+  TD_RETURN_IF_ERROR(CheckSignature(*op.called[1], arguments, Shape::Tuple(numbers)));
+  return op.shape;
+}
+
 Inferred AttentionShape(const Instruction& op) {
   TD_ASSIGN_OR_RETURN(const Shape inputs, CallShape(op));
   const auto& spec = op.get<AttentionSpec>();

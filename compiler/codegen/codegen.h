@@ -52,7 +52,7 @@ struct LoopKernel {
   double nanoseconds = 0;
 };
 
-// An `attention`, a `weights-product`, an `int8-product` or a GPU's `ragged-gemm`. Its buffers are
+// An instruction for which IsTileKernel holds, or a GPU's `ragged-gemm`. Its buffers are
 // the operands, then the results.
 struct TileKernel {
   const hlo::Instruction* op = nullptr;

@@ -26,6 +26,8 @@ Kernel EmitAttention(llvm::Module& module, const Machine& machine, const std::st
                      const TileKernel& source);
 Kernel EmitInt8Product(llvm::Module& module, const Machine& machine, const std::string& symbol,
                        const TileKernel& source);
+Kernel EmitReducedProduct(llvm::Module& module, const Machine& machine, const std::string& symbol,
+                          const hlo::Instruction& op);
 
 // The bodies of fusions with a sweep.
 void EmitScan(KernelFunction& function, ValueEmitter& values, const KernelAnalysis& kernel,

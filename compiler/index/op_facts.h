@@ -84,7 +84,7 @@ std::vector<hlo::Instruction*> ResultsOf(const hlo::Computation& computation);
 // Each of these is a step by itself, with a kernel from compiler/tiles.
 inline bool IsTileKernel(hlo::Opcode opcode) {
   return opcode == hlo::Opcode::kAttention || opcode == hlo::Opcode::kWeightsProduct ||
-         opcode == hlo::Opcode::kInt8Product;
+         opcode == hlo::Opcode::kInt8Product || opcode == hlo::Opcode::kReducedProduct;
 }
 
 }  // namespace tensord::compiler

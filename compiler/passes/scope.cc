@@ -1,4 +1,4 @@
-#include "compiler/attention/loop_editor.h"
+#include "compiler/passes/scope.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,50 +6,80 @@
 #include "compiler/index/op_facts.h"
 #include "compiler/pass.h"
 
-namespace tensord::compiler::attention {
+namespace tensord::compiler {
+namespace {
 
 using hlo::Op;
+using hlo::Opcode;
 
-std::vector<Op> LoopsWithProducts(const hlo::Computation& computation) {
-  const auto is_dot = [](const auto& op) { return op->opcode == hlo::Opcode::kDot; };
-  std::vector<Op> loops;
-  absl::flat_hash_map<Op, int> uses_of_tuples = {{computation.root, 1}};
-  for (const auto& op : computation.instructions) {
-    for (Op operand : op->operands) {
-      if (operand->opcode == hlo::Opcode::kTuple) ++uses_of_tuples[operand];
+void AppendToTuple(Shape& tuple, const Shape& element) {
+  std::vector<Shape> elements = tuple.elements();
+  elements.push_back(element);
+  tuple = Shape::Tuple(std::move(elements));
+}
+
+bool HasProducts(const hlo::Computation& computation) {
+  return std::ranges::any_of(computation.instructions, [](const auto& op) {
+    if (op->opcode != Opcode::kWhile && op->opcode != Opcode::kConditional) {
+      return op->opcode == Opcode::kDot;
     }
-    if (op->opcode == hlo::Opcode::kWhile &&
-        std::ranges::any_of(op->called[1]->instructions, is_dot)) {
-      loops.push_back(op.get());
-    }
-  }
-  std::erase_if(loops, [&](Op loop) { return uses_of_tuples[loop->operand(0)] != 1; });
-  return loops;
+    return std::ranges::any_of(op->called, [](const auto* callee) { return HasProducts(*callee); });
+  });
 }
 
-LoopEditor::LoopEditor(hlo::Module& module, Op loop) : loop_(loop), b_(module, body()) {}
+}  // namespace
 
-Op LoopEditor::Append(Op initial) {
-  std::vector<Shape> elements = loop_->shape.elements();
-  elements.push_back(initial->shape);
-  const Shape state = Shape::Tuple(elements);
-  for (Op op : {loop_, loop_->operand(0), loop_->called[0]->parameters[0], body().parameters[0],
-                body().root}) {
-    op->shape = state;
-  }
-  loop_->operand(0)->operands.push_back(initial);
-  return body().root->operands.emplace_back(
-      b_.Element(body().parameters[0], std::ssize(elements) - 1));
+Scope::Scope(hlo::Module& module, Op caller, size_t branch)
+    : caller_(caller),
+      arguments_(caller->operands[is_loop() ? 0 : branch + 1]),
+      b_(module, *caller->called[is_loop() ? 1 : branch]) {}
+
+bool Scope::IsUnchanging(int64_t element) const {
+  return !is_loop() || StateElement(Output(element)) == element;
 }
 
-Op LoopEditor::Import(Op outer) {
-  for (int64_t i = 0; i < std::ssize(body().root->operands); ++i) {
-    if (Initial(i) == outer && StateElement(Next(i)) == i) return Next(i);
+Op Scope::FindInput(int64_t element) const {
+  for (const auto& op : body().instructions) {
+    if (StateElement(op.get()) == element) return op.get();
   }
-  return Append(outer);
+  return nullptr;
 }
 
-Op LoopEditor::Copy(Op op, std::vector<Op> operands) {
+Op Scope::AddInput(Op outer) {
+  const int64_t element = std::ssize(arguments_->operands);
+  arguments_->operands.push_back(outer);
+  AppendToTuple(arguments_->shape, outer->shape);
+  body().parameters[0]->shape = arguments_->shape;
+  Op input = b_.Element(body().parameters[0], element);
+  if (!is_loop()) return input;
+  for (Op op : {caller_, caller_->called[0]->parameters[0], body().root}) {
+    op->shape = arguments_->shape;
+  }
+  return body().root->operands.emplace_back(input);
+}
+
+Op Scope::Import(Op outer) {
+  for (int64_t i = 0; i < std::ssize(arguments_->operands); ++i) {
+    if (arguments_->operand(i) != outer || !IsUnchanging(i)) continue;
+    if (Op input = FindInput(i)) return input;
+  }
+  return AddInput(outer);
+}
+
+int64_t Scope::AddResult(Op value) {
+  AppendToTuple(caller_->shape, value->shape);
+  for (hlo::Computation* branch : caller_->called) {
+    hlo::Builder other(b_.module(), *branch);
+    branch->root->operands.push_back(
+        branch == &body() ? value : other.Splat(value->type(), 0, value->dims()));
+    branch->root->shape = caller_->shape;
+    b_.Update(other.status());
+    RestoreOrder(*branch);
+  }
+  return std::ssize(body().root->operands) - 1;
+}
+
+Op Scope::Copy(Op op, std::vector<Op> operands) {
   b_.set_origin(op->origin);
   Op copy =
       b_.MakeWithShape(op->opcode, op->shape, std::move(operands), op->attributes, op->called);
@@ -57,21 +87,33 @@ Op LoopEditor::Copy(Op op, std::vector<Op> operands) {
   return copy;
 }
 
-absl::Status LoopEditor::Finish() {
+absl::Status Scope::Finish() {
   if (!b_.status().ok()) return b_.status();
   for (const auto& op : body().instructions) {
-    for (size_t i = 0; i < op->operands.size(); ++i) {
+    for (int64_t i = 0; i < std::ssize(op->operands); ++i) {
       const auto found = replacements_.find(op->operands[i]);
-      // An element that is passed on unchanged stays so.
-      const bool is_passed_on =
-          op.get() == body().root && StateElement(op->operands[i]) == static_cast<int64_t>(i);
+      // An input that is passed on unchanged stays so.
+      const bool is_passed_on = is_loop() && op.get() == body().root && IsUnchanging(i);
       if (found != replacements_.end() && !is_passed_on) op->operands[i] = found->second;
     }
   }
   replacements_.clear();
   RestoreOrder(body());
-  RemoveUnused(body());
   return {};
 }
 
-}  // namespace tensord::compiler::attention
+std::vector<Scope> ScopesWithProducts(hlo::Module& module, const hlo::Computation& computation) {
+  std::vector<Scope> scopes;
+  for (const auto& op : computation.instructions) {
+    const size_t count = op->opcode == Opcode::kConditional ? op->called.size()
+                         : op->opcode == Opcode::kWhile     ? 1
+                                                            : 0;
+    for (size_t branch = 0; branch < count; ++branch) {
+      Scope scope(module, op.get(), branch);
+      if (HasProducts(scope.body())) scopes.push_back(std::move(scope));
+    }
+  }
+  return scopes;
+}
+
+}  // namespace tensord::compiler

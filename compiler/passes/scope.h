@@ -1,43 +1,56 @@
-// Changes a loop of a flat module where it stands.
+// Changes a loop's body or a conditional's branch where it stands. The module is flat.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
 
+#include <vector>
+
 #include "hlo/builder.h"
 
-namespace tensord::compiler::attention {
+namespace tensord::compiler {
 
-// The loops that have dots in their bodies, and share their first state with nothing.
-std::vector<hlo::Op> LoopsWithProducts(const hlo::Computation& computation);
-
-class LoopEditor {
+// A body or a branch. Its inputs are the elements of its parameter, and its outputs those of its
+// root; a body has one output for each input.
+class Scope {
  public:
-  // Nothing else may use the tuple that the loop starts from.
-  LoopEditor(hlo::Module& module, hlo::Op loop);
+  // `caller` is a while or a conditional. A loop has only the branch 0, its body.
+  Scope(hlo::Module& module, hlo::Op caller, size_t branch = 0);
 
-  hlo::Op loop() const { return loop_; }
-  hlo::Computation& body() const { return *loop_->called[1]; }
+  hlo::Op caller() const { return caller_; }
+  bool is_loop() const { return caller_->opcode == hlo::Opcode::kWhile; }
+  hlo::Computation& body() const { return b_.computation(); }
   hlo::Builder& b() { return b_; }  // Adds to the body.
 
-  // An element of the state: before the loop, and after a pass.
-  hlo::Op& Initial(int64_t element) const { return loop_->operand(0)->operands[element]; }
-  hlo::Op& Next(int64_t element) const { return body().root->operands[element]; }
+  // The caller's tuple of inputs.
+  hlo::Op arguments() const { return arguments_; }
+  hlo::Op& Output(int64_t element) const { return body().root->operands[element]; }
+  // Whether the input is the caller's argument in every pass.
+  bool IsUnchanging(int64_t element) const;
+  // The body's read of an input, or null if it has none.
+  hlo::Op FindInput(int64_t element) const;
 
-  // Adds an element that the body passes on unchanged, and gives the body's read of it.
-  hlo::Op Append(hlo::Op initial);
-  // The same, unless the loop has such an element already.
+  // Adds an input, which a loop passes on unchanged, and gives the body's read of it.
+  hlo::Op AddInput(hlo::Op outer);
+  // The same, unless there is such an input already.
   hlo::Op Import(hlo::Op outer);
+  // Adds a result to a conditional, which its other branches give as zeros. Gives its number.
+  int64_t AddResult(hlo::Op value);
   // `op` again in the body, with other operands.
   hlo::Op Copy(hlo::Op op, std::vector<hlo::Op> operands);
+
   // The users of `old` get `value`, at Finish.
   void Replace(hlo::Op old, hlo::Op value) { replacements_[old] = value; }
-
+  // Also puts the body's instructions in order. Those that are now unused stay.
   absl::Status Finish();
 
  private:
-  hlo::Op loop_;
+  hlo::Op caller_;
+  hlo::Op arguments_;
   hlo::Builder b_;
   absl::flat_hash_map<hlo::Op, hlo::Op> replacements_;
 };
 
-}  // namespace tensord::compiler::attention
+// The bodies and branches that a computation calls itself, and that have a dot at any depth.
+std::vector<Scope> ScopesWithProducts(hlo::Module& module, const hlo::Computation& computation);
+
+}  // namespace tensord::compiler

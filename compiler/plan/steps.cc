@@ -85,6 +85,7 @@ class StepWriter {
       case Opcode::kAttention:
       case Opcode::kWeightsProduct:
       case Opcode::kInt8Product:
+      case Opcode::kReducedProduct:
         WriteTileKernel(op);
         break;
       case Opcode::kSortKeys:

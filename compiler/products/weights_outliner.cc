@@ -35,8 +35,9 @@ bool MayStayWide(const hlo::Instruction& op) {
 }  // namespace
 
 Op AsMatrix(hlo::Builder& b, Op value, const DotOperand& axes) {
-  return b.Reshape(b.Transpose(value, Join(axes.free, axes.contracting)),
-                   {axes.FreeSize(), axes.ContractedSize()});
+  const Dims depth = Join(axes.batch, axes.contracting);
+  return b.Reshape(b.Transpose(value, Join(axes.free, depth)),
+                   {axes.FreeSize(), Product(Pick(axes.value->dims(), depth))});
 }
 
 Op WeightsOutliner::Parameter(Op array) {

@@ -8,7 +8,7 @@
 
 namespace tensord::compiler {
 
-// As [free, contracted].
+// As [free, contracted]. The matrices of a batch follow each other along the second axis.
 hlo::Op AsMatrix(hlo::Builder& b, hlo::Op value, const DotOperand& axes);
 
 // Copies what weights are computed from into a computation, back to the arrays that are stored.

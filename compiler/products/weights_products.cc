@@ -46,8 +46,42 @@ struct WeightsDot {
   int64_t rows() const { return input.FreeSize(); }
   int64_t depth() const { return input.ContractedSize(); }
   int64_t channels() const { return weights.FreeSize(); }
+  int64_t batch() const { return Product(Pick(input.value->dims(), input.batch)); }
   ElementType type() const { return input.value->type(); }
 };
+
+bool HasWholeSlices(const WeightsDot& product) {
+  return product.depth() * ByteWidth(product.type()) % kWideSliceBytes == 0;
+}
+
+// Null if a kernel takes it.
+const char* ObstacleTo(const WeightsDot& product, const Job& job) {
+  const Target& target = job.target;
+  const ElementType type = product.type();
+  if (AccumulatorType(*product.dot) != ElementType::kF32 ||
+      (product.dot->type() != type && product.dot->type() != ElementType::kF32) ||
+      (product.weights.value->type() != type && ByteWidth(product.weights.value->type()) > 1)) {
+    return "its operands are not both f16, bf16 or f32, with a result of that type or f32";
+  }
+  if (product.depth() % kWeightsDepthMultiple != 0) return "its depth is no multiple of 32";
+  if (!product.layout.along_depth && product.channels() % 8 != 0) {
+    return "its outputs are the weights' minor axis, and their number is no multiple of 8";
+  }
+  if (!target.is_gpu()) {
+    const bool amx_is_faster = type == ElementType::kBF16 && product.rows() > 64 &&
+                               absl::StrContains(target.features, "+amx-bf16");
+    return amx_is_faster ? "with this many rows AMX is faster on a copy in bf16" : nullptr;
+  }
+  if (target.compute_capability() < 80) return "the kernel needs an NVIDIA GPU from Ampere on";
+  if (product.rows() > kMaxThinRowsAtOddDepths && !HasWholeSlices(product)) {
+    return "it has more than 128 rows, and its depth is no multiple of 64";
+  }
+  const double multiply_adds =
+      static_cast<double>(ElementCount(*product.dot)) * static_cast<double>(product.depth());
+  const bool allows_tf32 = product.rows() > 1 && MayLoseDigits(multiply_adds, job) &&
+                           product.dot->get<hlo::DotSpec>().precision == hlo::Precision::kDefault;
+  return type == ElementType::kF32 && !allows_tf32 ? "it may not use TF32" : nullptr;
+}
 
 // Products of one input. Its instruction stands where the first of them stood.
 struct Group {
@@ -70,7 +104,7 @@ class WeightsFuser {
     for (const auto& op : computation_.instructions) {
       const std::optional<WeightsDot> product = Match(op.get());
       if (!product) continue;
-      const char* obstacle = ObstacleTo(*product);
+      const char* obstacle = ObstacleTo(*product, job_);
       if (obstacle == nullptr) {
         products.push_back(*product);
       } else if (product->layout.is_quantised && product->rows() > 1) {
@@ -103,11 +137,8 @@ class WeightsFuser {
     if (product.channels() < kMinChannels || ElementCount(*product.weights.value) < kMinWeights) {
       return product;
     }
-    // A batch only counts as channels here, so that its near miss can be told.
-    DotOperand matrix = product.weights;
-    matrix.free = Join(std::exchange(matrix.batch, {}), matrix.free);
     WeightsOutliner outliner(module_, uses_, false);
-    product.layout = LayoutOfWeights(*outliner.Weights(matrix));
+    product.layout = LayoutOfWeights(*outliner.Weights(product.weights));
     return product;
   }
 
@@ -125,44 +156,13 @@ class WeightsFuser {
     if (larger.layout.is_quantised && smaller.layout.is_quantised) return std::nullopt;
     const WeightsDot& product = smaller.layout.is_quantised ? smaller : larger;
     if (!IsFloat(product.type()) || ByteWidth(product.type()) == 1) return std::nullopt;
+    // Generated code reads a batch of matrices for one row each as fast, and copies nothing.
+    if (product.batch() > 1 && product.rows() == 1) return std::nullopt;
     const bool is_thin = target_.is_gpu() && ByteWidth(product.type()) == 2 &&
-                         product.rows() <= kMaxRowsForPlainWeights &&
+                         product.batch() == 1 && product.rows() <= kMaxRowsForPlainWeights &&
                          product.channels() >= kMinChannels &&
                          product.channels() * product.depth() >= kMinPlainWeights;
     return product.layout.is_quantised || is_thin ? std::optional(product) : std::nullopt;
-  }
-
-  // Null if a kernel takes it.
-  const char* ObstacleTo(const WeightsDot& product) const {
-    const ElementType type = product.type();
-    if (!product.input.batch.empty()) return "it has batch axes";
-    if (AccumulatorType(*product.dot) != ElementType::kF32 ||
-        (product.dot->type() != type && product.dot->type() != ElementType::kF32) ||
-        (product.weights.value->type() != type && ByteWidth(product.weights.value->type()) > 1)) {
-      return "its operands are not both f16, bf16 or f32, with a result of that type or f32";
-    }
-    if (product.depth() % kWeightsDepthMultiple != 0) return "its depth is no multiple of 32";
-    if (!product.layout.along_depth && product.channels() % 8 != 0) {
-      return "its outputs are the weights' minor axis, and their number is no multiple of 8";
-    }
-    if (!target_.is_gpu()) {
-      const bool amx_is_faster = type == ElementType::kBF16 && product.rows() > 64 &&
-                                 absl::StrContains(target_.features, "+amx-bf16");
-      return amx_is_faster ? "with this many rows AMX is faster on a copy in bf16" : nullptr;
-    }
-    if (target_.compute_capability() < 80) return "the kernel needs an NVIDIA GPU from Ampere on";
-    if (product.rows() > kMaxThinRowsAtOddDepths && !HasWholeSlices(product)) {
-      return "it has more than 128 rows, and its depth is no multiple of 64";
-    }
-    const double multiply_adds =
-        static_cast<double>(ElementCount(*product.dot)) * static_cast<double>(product.depth());
-    const bool allows_tf32 = product.rows() > 1 && MayLoseDigits(multiply_adds, job_) &&
-                             product.dot->get<hlo::DotSpec>().precision == hlo::Precision::kDefault;
-    return type == ElementType::kF32 && !allows_tf32 ? "it may not use TF32" : nullptr;
-  }
-
-  static bool HasWholeSlices(const WeightsDot& product) {
-    return product.depth() * ByteWidth(product.type()) % kWideSliceBytes == 0;
   }
 
   hlo::WeightsProductSpec SpecFor(const WeightsDot& product) const {
@@ -195,6 +195,7 @@ class WeightsFuser {
     const auto is_ready = [&](Op array) { return positions_.at(array) < group->position; };
     if (group != nullptr && target_.is_gpu() && group->products.size() < kMaxProducts &&
         group->spec == spec && group->products[0].input.contracting == product.input.contracting &&
+        group->products[0].input.batch == product.input.batch &&
         std::ranges::all_of(outliner->operands(), is_ready)) {
       weights = group->outliner->Weights(product.weights);
     } else {
@@ -219,7 +220,7 @@ class WeightsFuser {
       rows = b.Make(Opcode::kReducePrecision, {rows}, hlo::ReducedPrecision{8, 10});
     }
     const RowOrder order = RowOrderFor(group.spec, rows->type(), product.depth(), target_);
-    const Dims dims = {product.rows(), product.depth()};
+    const Dims dims = {product.rows(), product.batch() * product.depth()};
     Dims permutation = {0};
     for (const int64_t axis : order.permutation) permutation.push_back(axis + 1);
     Op blocks = b.Reshape(rows, Join({Product(dims) / Product(order.dims)}, order.dims));
@@ -232,11 +233,13 @@ class WeightsFuser {
     std::vector<Op> views = {outliner.Parameter(RowsForKernel(b, group))};
     hlo::WeightsProductSpec& spec = group.spec;
     spec.products = std::ssize(group.weights);
-    spec.splits = SplitCount(spec.kernel, group.weights, rows, target_);
+    // A batch is a product whose splits are not added up.
+    const int64_t batch = group.products[0].batch();
+    spec.splits = batch > 1 ? batch : SplitCount(spec.kernel, group.weights, rows, target_);
     std::vector<Shape> shapes;
     for (size_t i = 0; i < group.weights.size(); ++i) {
       views.push_back(group.weights[i]);
-      shapes.emplace_back(spec.splits > 1 ? ElementType::kF32 : group.products[i].dot->type(),
+      shapes.emplace_back(spec.splits > batch ? ElementType::kF32 : group.products[i].dot->type(),
                           Dims{spec.splits, rows, group.weights[i]->dims()[0]});
     }
     hlo::Computation* inputs = outliner.b().Finish(outliner.b().Tuple(views));
@@ -255,8 +258,8 @@ class WeightsFuser {
     const WeightsDot& product = group.products[number];
     Op parts = b.Element(group.call, static_cast<int64_t>(number));
     // As elementwise ops, which any kernel can take in.
-    Op sum = b.SliceInDim(parts, 0, 0, 1);
-    for (int64_t i = 1; i < parts->dims()[0]; ++i)
+    Op sum = b.SliceInDim(parts, 0, 0, product.batch());
+    for (int64_t i = product.batch(); i < parts->dims()[0]; ++i)
       sum = b.Add(sum, b.SliceInDim(parts, 0, i, i + 1));
     sum = b.Convert(sum, product.dot->type());
     return b.Reshape(product.rows_first ? sum : b.Transpose(sum, {0, 2, 1}), product.dot->dims());
@@ -275,6 +278,20 @@ class WeightsFuser {
 };
 
 }  // namespace
+
+bool TakesQuantisedWeights(Op dot, Op weights, const Job& job) {
+  const bool right = dot->operand(1) == weights;
+  const WeightsDot product = {dot,
+                              right,
+                              right ? LeftOf(*dot) : RightOf(*dot),
+                              right ? RightOf(*dot) : LeftOf(*dot),
+                              {.along_depth = false}};
+  if (product.input.value == weights || !IsFloat(dot->type()) || MatchRaggedProduct(dot))
+    return false;
+  return product.rows() == 1 ||
+         (product.channels() >= kMinChannels && ElementCount(*weights) >= kMinWeights &&
+          ObstacleTo(product, job) == nullptr);
+}
 
 absl::StatusOr<bool> FuseWeightsProducts(hlo::Module& module, const Job& job) {
   if (!job.options.fusion) return false;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/index/dims.h"
+#include "compiler/index/op_facts.h"
 #include "compiler/tiles/cpu_vectors.h"
 #include "compiler/tiles/unpacking.h"
 #include "compiler/tiles/weights_kernels.h"
@@ -50,7 +51,7 @@ class CpuWeightsProduct {
     const int64_t rows = EvenTile(part_.rows(), sum_registers_ / 3);
     const int64_t channels = std::min<int64_t>(sum_registers_ / rows, 4);
     constexpr int64_t kTilesInTask = 8;
-    function_.ForEachWorker(CeilDivide(part_.channels(), channels * kTilesInTask), [&](Expr task) {
+    ForEachTask(CeilDivide(part_.channels(), channels * kTilesInTask), [&](Expr task) {
       nest_.Loop(kTilesInTask, [&](Expr i) {
         nest_.IfBelow(
             task * kTilesInTask + i, CeilDivide(part_.channels(), channels), [&](Expr tile) {
@@ -89,7 +90,7 @@ class CpuWeightsProduct {
     const Dims tasks = {CeilDivide(part_.rows(), rows), CeilDivide(part_.channels(), width_)};
     panel_ = NewStackArray(ir_, ir_.getFloatTy(), panel_depth_ * width_);
     sums_ = NewStackArray(ir_, ir_.getFloatTy(), rows * width_);
-    function_.ForEachWorker(Product(tasks), [&](Expr task) {
+    ForEachTask(Product(tasks), [&](Expr task) {
       const Index at = Delinearize(task, tasks);
       const int64_t alignment = layout_.along_depth ? 1 : std::gcd(part_.channels(), width_);
       MultiplyByPanels(
@@ -100,6 +101,15 @@ class CpuWeightsProduct {
   }
 
  private:
+  // So many for each split. Within a task, depths count from the start of its split.
+  void ForEachTask(int64_t count, absl::FunctionRef<void(Expr)> body) {
+    function_.ForEachWorker(part_.spec().splits * count, [&](Expr task) {
+      split_ = task / count;
+      body(task % count);
+    });
+  }
+  Expr InSplit(Expr depths) const { return split_ * part_.depth() + depths; }
+
   Expr Lane(int64_t lanes) { return nest_.pool().Lane(static_cast<int>(lanes)); }
   Value Zeros(int64_t lanes) {
     return llvm::Constant::getNullValue(WithLanes(ir_.getFloatTy(), static_cast<int>(lanes)));
@@ -108,7 +118,7 @@ class CpuWeightsProduct {
   // In the rows' type.
   Value Weights(Expr channels, Expr depths) {
     const hlo::Instruction& weights = part_.weights();
-    Value value = ir_.Spread(values_.Emit(weights, {channels, depths}),
+    Value value = ir_.Spread(values_.Emit(weights, {channels, InSplit(depths)}),
                              CombinedFacts({channels, depths}).lanes);
     return in_word_ == 1 ? formats_.Widen(weights.type(), value)
                          : formats_.Round(weights.type(), value);
@@ -142,15 +152,15 @@ class CpuWeightsProduct {
   }
 
   void StoreResults(Expr row, Expr channels, Value sums) {
-    arrays_.Store(result_, row * part_.channels() + channels,
+    arrays_.Store(result_, (split_ * part_.rows() + row) * part_.channels() + channels,
                   formats_.ToMemory(part_.result().element_type(), sums));
   }
 
   // The processor does not foresee jumps from one short run of memory to the next.
   void Prefetch(Expr channel, Expr depth) {
-    const std::optional<StoredWeight> place = PlaceOfWeight(
-        part_.weights(),
-        {nest_.AtMost(channel, part_.channels() - 1), nest_.AtMost(depth, part_.depth() - 1)});
+    const std::optional<StoredWeight> place =
+        PlaceOfWeight(part_.weights(), {nest_.AtMost(channel, part_.channels() - 1),
+                                        InSplit(nest_.AtMost(depth, part_.depth() - 1))});
     if (place) PrefetchLine(ir_, values_.Locate(*place->parameter, place->index));
   }
 
@@ -170,7 +180,8 @@ class CpuWeightsProduct {
         }
         for (int64_t r = 0; r < rows; ++r) {
           Value row = values_.Emit(
-              part_.input(), {first_row + r, (block * phases_ + phase) * lanes_ + Lane(lanes_)});
+              part_.input(),
+              {first_row + r, InSplit((block * phases_ + phase) * lanes_ + Lane(lanes_))});
           for (int64_t c = 0; c < channels; ++c) {
             llvm::AllocaInst* slot = slots[r * channels + c];
             ir_.CreateStore(MultiplyAdd(row, weights[c], ir_.Get(slot)), slot);
@@ -253,7 +264,8 @@ class CpuWeightsProduct {
         Value weights = arrays_.Load(panel_, word * width_ + columns);
         const Expr depths = (chunk * panel_depth_ + word) * in_word_ + Lane(in_word_);
         for (int64_t r = 0; r < rows; ++r) {
-          Value number = AsWords(values_.Emit(part_.input(), {first_row + row + r, depths}));
+          Value number =
+              AsWords(values_.Emit(part_.input(), {first_row + row + r, InSplit(depths)}));
           ir_.CreateStore(MultiplyAdd(number, weights, ir_.Get(slots[r])), slots[r]);
         }
       });
@@ -300,6 +312,7 @@ class CpuWeightsProduct {
   int lanes_;  // The words of a vector along the depth.
   int register_lanes_;
   int64_t sum_registers_;
+  Expr split_;
 
   // For panels.
   WeightLayout layout_;
@@ -319,7 +332,7 @@ Kernel EmitCpuWeightsProduct(llvm::Module& module, const Machine& machine,
   CpuWeightsProduct product(function, machine, op);
   part.spec().kernel == WeightsKernel::kPanels ? product.EmitPanels() : product.EmitAlongDepth();
   constexpr int64_t kOperationsPerWeight = 4;
-  return function.Finish(static_cast<double>(part.channels() * part.depth()) *
+  return function.Finish(static_cast<double>(ElementCount(part.weights())) *
                          static_cast<double>(part.rows() + kOperationsPerWeight) /
                          machine.target().vector_bytes);
 }

@@ -49,6 +49,10 @@ class ProductTile {
   void Add(Value begin, Value end, int64_t max_depth, std::array<bool, 2> along_depth,
            Locator locate);
 
+  // This thread's fragment of the sums.
+  Value Sums() { return ir_.Get(sums_); }
+  TensorCores& cores() { return cores_; }
+
   // `finish` gives the bits to store for the sums in two neighbouring columns of the tile. `place`
   // says where the 16 bytes from a row and column of the tile on go.
   void Store(llvm::Type* element, absl::FunctionRef<Value(Value, Expr row, Expr column)> finish,

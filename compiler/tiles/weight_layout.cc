@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/index/op_facts.h"
 
@@ -29,7 +30,10 @@ class SourceBytes {
       bytes = (*this)(op->operand(1));
     } else if (op->opcode == Opcode::kDynamicSlice || op->opcode == Opcode::kGather ||
                op->opcode == Opcode::kSlice) {
-      bytes = std::min((*this)(op->operand(0)), op->shape.byte_size());
+      const double part = static_cast<double>(ElementCount(*op)) /
+                          static_cast<double>(std::max<int64_t>(ElementCount(*op->operand(0)), 1));
+      const int64_t whole = (*this)(op->operand(0));
+      bytes = part < 1 ? std::llround(static_cast<double>(whole) * part) : whole;
     } else if (op->opcode == Opcode::kConcatenate && !IsStack(*op)) {
       for (const Instruction* operand : op->operands) bytes += (*this)(operand);
     } else {

@@ -80,6 +80,7 @@ struct FieldLister {
     if (opcode == Opcode::kParameter) return {};
     if (opcode == Opcode::kConcatenate) return {{"dimensions", SingleDimension{&a.value}}};
     if (opcode == Opcode::kIota) return {{"iota_dimension", &a.value}};
+    if (opcode == Opcode::kReducedProduct) return {{"tile_columns", &a.value}};
     return {{"index", &a.value}};
   }
 
@@ -252,7 +253,10 @@ std::span<const std::string_view> CallFieldsOf(Opcode opcode) {
   static constexpr std::string_view kSelectAndScatter[] = {"select", "scatter"};
   static constexpr std::string_view kAttention[] = {"inputs", "masked", "unmasked"};
   static constexpr std::string_view kInt8Product[] = {"inputs", "epilogue"};
+  static constexpr std::string_view kReducedProduct[] = {"inputs", "epilogue", "to_apply"};
   switch (opcode) {
+    case Opcode::kReducedProduct:
+      return kReducedProduct;
     case Opcode::kInt8Product:
       return kInt8Product;
     case Opcode::kAttention:

@@ -101,6 +101,33 @@ def scanned_backwards_with_windows(q: Any, k: Any, v: Any) -> Any:
     return lax.scan(layer, q, jnp.array([100, 450]), reverse=True)[0]
 
 
+def unrolled_layers(q: Any, k: Any, v: Any) -> Any:
+    def layer(x: Any, keys: Any) -> Any:
+        return x + causal(x, keys, v), None
+
+    x = lax.scan(layer, q, jnp.stack([k, -k, k / 2, v]), unroll=2)[0]
+    return lax.scan(layer, x, jnp.stack([k, v]), unroll=True)[0]
+
+
+def nested_layers(q: Any, k: Any, v: Any) -> Any:
+    def block(x: Any, scale: Any) -> Any:
+        return scanned_backwards_with_windows(x, k * scale, v) / 2, None
+
+    return lax.scan(block, q, jnp.array([0.5, 1, -1], q.dtype))[0]
+
+
+def skipped_layers(q: Any, k: Any, v: Any) -> Any:
+    def layer(x: Any, kind: Any) -> Any:
+        branches = [lambda: x / 2, lambda: x + causal(x, k, v), lambda: causal(k, x, v)]
+        return lax.switch(kind, branches), None
+
+    return lax.scan(layer, q, jnp.array([1, 0, 2, 1]))[0]
+
+
+def in_a_branch(q: Any, k: Any, v: Any) -> Any:
+    return lax.cond(jnp.abs(q).max() > 0, lambda: scanned_layers(q, k, v), lambda: q)
+
+
 def dropout_as_flax_writes_it(q: Any, k: Any, v: Any) -> Any:
     keep = jax.random.bernoulli(jax.random.key(1), 0.9, (1, 1, LENGTH, LENGTH))
     weights = jax.nn.softmax(scores(q, k))
@@ -128,6 +155,10 @@ SPELLINGS = [
     checkpointed_layers,
     scanned_layers,
     scanned_backwards_with_windows,
+    unrolled_layers,
+    nested_layers,
+    skipped_layers,
+    in_a_branch,
     dropout_as_flax_writes_it,
     dropout_by_selecting,
 ]
@@ -153,4 +184,6 @@ def test_spelling(
         error = np.linalg.norm(actual.astype(np.float32) - wanted)
         assert error <= tolerance * np.linalg.norm(wanted)
     scratch = function.lower(q, k, v).compile().memory_analysis().temp_size_in_bytes
-    assert scratch < 2 * 4 * LENGTH * LENGTH * q.itemsize / 2
+    # Many layers stack their queries and keys.
+    share = 0.8 if attend in (unrolled_layers, nested_layers) else 0.5
+    assert scratch < share * 2 * 4 * LENGTH * LENGTH * q.itemsize

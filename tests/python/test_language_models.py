@@ -45,6 +45,28 @@ def test_scanned_weights_are_never_copied(rows: int, dtype: Any) -> None:
     assert scratch_bytes(layers, *args) < 1 << 20
 
 
+@pytest.mark.parametrize("rows", [1, 5])
+def test_weights_dequantised_ahead_of_loops_are_never_copied(rows: int) -> None:
+    def tokens(x: Any, weights: Any, scales: Any) -> Any:
+        layers = weights.astype(x.dtype) * scales
+        return lax.fori_loop(0, 3, lambda _, x: lax.scan(lambda x, w: (x @ w, 0), x, layers)[0], x)
+
+    args = normal(rows, 1024), small_integers(jnp.int8, 2, 1024, 1024), normal(2, 1, 1024) / 150
+    assert_matches_cpu(jax.jit(tokens), *args, tolerance=1e-4)
+    assert scratch_bytes(tokens, *args) < 1 << 20
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("dtype", [jnp.int8, jnp.int4])
+def test_a_product_for_each_group_copies_no_weights(rows: int, dtype: Any) -> None:
+    def product(x: Any, weights: Any, scales: Any) -> Any:
+        return (jnp.einsum("bgk,gkn->bgn", x, weights.astype(x.dtype)) * scales).sum(1)
+
+    args = normal(rows, 16, 64), small_integers(dtype, 16, 64, 1024), normal(16, 1024) / 150
+    assert_matches_cpu(jax.jit(product), *args, tolerance=1e-4)
+    assert scratch_bytes(product, *args) < 1 << 20
+
+
 def test_a_loss_keeps_no_f32_copy_of_its_logits() -> None:
     def loss(w: Any, x: Any, labels: Any) -> Any:
         logits = jax.nn.log_softmax((x @ w).astype(jnp.float32))

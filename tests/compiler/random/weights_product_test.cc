@@ -34,6 +34,10 @@ class WeightsProgram {
         has_plain_weights_(!near_miss && rows_ <= 16 && type_ != ElementType::kF32) {
     std::vector<Op> results;
     Op input = b_.Parameter({type_, {rows_, depth_}});
+    // As in a product for each group, whose results are scaled and added up afterwards.
+    const bool by_groups = rows_ > 1 && depth_ % 256 == 0 && dice_.Percent(30);
+    if (by_groups) has_plain_weights_ = false;
+    const int64_t group = by_groups ? dice_.OneOf({64, 128, 256}) : depth_;
     if (rows_ == 1 && dice_.Percent(70)) input = Normalised(input, results);
     for (int64_t count = dice_.Between(1, 3); count > 0; --count) {
       along_depth_ = dice_.Percent(60);
@@ -42,10 +46,22 @@ class WeightsProgram {
       hlo::DotSpec spec = {.lhs_contracting = {1}, .rhs_contracting = {along_depth_ ? 1 : 0}};
       std::vector<Op> factors = {input, Weights()};
       Dims dims = {rows_, channels_};
+      if (by_groups) {
+        const int64_t groups = depth_ / group;
+        factors[0] = b_.Reshape(input, {rows_, groups, group});
+        factors[1] = b_.Reshape(factors[1], along_depth_ ? Dims{channels_, groups, group}
+                                                         : Dims{groups, group, channels_});
+        spec.lhs_batch = {1};
+        spec.rhs_batch = {along_depth_ ? 1 : 0};
+        ++spec.lhs_contracting[0];
+        ++spec.rhs_contracting[0];
+        dims.insert(dims.begin(), groups);
+      }
       if (dice_.Percent(25)) {
         std::swap(spec.lhs_contracting, spec.rhs_contracting);
+        std::swap(spec.lhs_batch, spec.rhs_batch);
         std::swap(factors[0], factors[1]);
-        std::swap(dims[0], dims[1]);
+        std::swap(dims[dims.size() - 2], dims.back());
       }
       results.push_back(b_.MakeWithShape(
           Opcode::kDot, {dice_.OneOf({type_, ElementType::kF32}), dims}, factors, spec));

@@ -1,0 +1,67 @@
+// The gradient of a scan is two loops, and that of a cond two conditionals. The first hands values,
+// the residuals, to the second: a loop in stacks with one slice for each pass, and a conditional as
+// further results. Such pairs nest.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <deque>
+#include <optional>
+
+#include "compiler/passes/passes.h"
+#include "compiler/passes/scope.h"
+
+namespace tensord::compiler::attention {
+
+// Pairs each run of a backward body or branch with one run of a forward one.
+class ResidualPath {
+ public:
+  // The outermost, on which a computation is paired with itself.
+  ResidualPath(hlo::Module& module, hlo::Computation& computation);
+  ResidualPath(ResidualPath& outer, Scope forward, Scope backward);
+
+  // Appends the pairs of loops and branches that this pair calls.
+  void FindInnerPaths(std::deque<ResidualPath>& paths);
+
+  // Not for the outermost.
+  const hlo::Computation& forward() const { return forward_; }
+  Scope& backward_scope() { return scopes_[1]; }
+
+  // For values of the backward computation: the forward one that has the same elements in the same
+  // order, and is no reshape.
+  const absl::flat_hash_map<hlo::Op, hlo::Op>& origins() const { return origins_; }
+  // Where the backward computation has a forward value already, or null.
+  hlo::Op FindInBackward(hlo::Op value);
+  // The same, but makes it a residual if need be.
+  hlo::Op Carry(hlo::Op value);
+
+  absl::Status Finish();
+
+ private:
+  bool is_outermost() const { return outer_ == nullptr; }
+  hlo::Op OriginOf(hlo::Op op) const;
+  void FindStacks();
+  void FindOrigins();
+  hlo::Op OriginOfInput(int64_t element) const;
+  hlo::Op OriginOfRead(hlo::Op read);
+  hlo::Op OriginOfSlice(hlo::Op slice) const;
+  hlo::Op ResultOfForward(int64_t element);
+
+  hlo::Module& module_;
+  ResidualPath* outer_ = nullptr;
+  hlo::Computation& forward_;
+  hlo::Computation& backward_;
+  std::vector<Scope> scopes_;  // Of those two.
+  absl::flat_hash_map<hlo::Op, hlo::Op> origins_;
+  absl::flat_hash_map<hlo::Op, hlo::Op> in_backward_;  // The inverse.
+
+  // Of loops.
+  int64_t trips_ = 0;
+  absl::flat_hash_map<int64_t, hlo::Op> stacks_;  // What these elements get in a forward pass.
+  hlo::Op write_index_ = nullptr;
+  hlo::Op read_index_ = nullptr;
+};
+
+hlo::Op BehindReshapes(hlo::Op op);
+
+}  // namespace tensord::compiler::attention
