@@ -14,8 +14,8 @@
 #include <string>
 #include <vector>
 
-#include "core/plan.h"
-#include "core/target.h"
+#include "core/plan/plan.h"
+#include "core/plan/target.h"
 #include "tensord/profile.h"
 
 namespace tensord::backends {

@@ -12,7 +12,7 @@
 #include "backends/null/null_device.h"
 #include "backends/rocm/rocm_devices.h"
 #include "backends/runtime/kernel_library.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <vector>
 
-#include "proto/settings.h"
+#include "proto/settings/settings.h"
 
 namespace tensord::bench {
 

@@ -10,7 +10,7 @@
 
 #include "bench/measure.h"
 #include "peer.grpc.pb.h"
-#include "proto/posix.h"
+#include "proto/wire/posix.h"
 #include "tests/server/harness/child_process.h"
 #include "tests/server/harness/loopback.h"
 

@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "bench/measure.h"
-#include "proto/address.h"
+#include "proto/wire/address.h"
 #include "tests/server/harness/loopback.h"
 #include "tests/server/harness/programs.h"
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "client/cluster.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord {
 namespace client {

@@ -12,8 +12,8 @@
 #include "client/chunk_queue.h"
 #include "client/process.h"
 #include "client/stripe.h"
-#include "proto/posix.h"
-#include "proto/protocol.h"
+#include "proto/wire/posix.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::client {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "proto/protocol.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::client {
 

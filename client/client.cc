@@ -4,9 +4,9 @@
 
 #include "client/cluster.h"
 #include "client/grpc_transport.h"
-#include "core/status_macros.h"
-#include "proto/convert.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord {
 namespace client {

@@ -8,8 +8,8 @@
 
 #include "client/graph/location.h"
 #include "client/servers.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::client {
 namespace {

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "client/servers.h"
-#include "core/status_macros.h"
-#include "proto/convert.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::client {
 namespace {

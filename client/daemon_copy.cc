@@ -4,8 +4,8 @@
 #include <memory>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/convert.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
 
 namespace tensord::client {
 namespace {

@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "client/pending.h"
-#include "core/status_macros.h"
-#include "proto/framing.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/framing.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::client {
 namespace {

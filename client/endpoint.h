@@ -9,7 +9,7 @@
 #include <memory>
 #include <string>
 
-#include "proto/transport.h"
+#include "proto/wire/transport.h"
 #include "tensord/v1/tensord.pb.h"
 
 namespace tensord::client {

@@ -6,9 +6,9 @@
 #include "client/cluster.h"
 #include "client/graph/evaluate.h"
 #include "client/host_callbacks.h"
-#include "core/status_macros.h"
-#include "proto/arguments.h"
-#include "proto/profile.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/arguments.h"
+#include "proto/wire/profile.h"
 
 namespace tensord {
 namespace client {

@@ -13,8 +13,8 @@
 #include "client/forked_sockets.h"
 #include "client/grpc_socket_hook.h"
 #include "client/process.h"
-#include "proto/grpc_bytes.h"
-#include "proto/protocol.h"
+#include "proto/wire/grpc_bytes.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::client {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "proto/transport.h"
+#include "proto/wire/transport.h"
 
 namespace tensord::client {
 

@@ -10,10 +10,10 @@
 #include <utility>
 
 #include "client/process.h"
-#include "core/copy_bytes.h"
-#include "core/status_macros.h"
-#include "proto/convert.h"
-#include "proto/protocol.h"
+#include "core/base/copy_bytes.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::client {
 namespace {

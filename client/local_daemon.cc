@@ -14,9 +14,9 @@
 
 #include "client/forked_sockets.h"
 #include "client/pending.h"
-#include "core/status_macros.h"
-#include "proto/posix.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/posix.h"
+#include "proto/wire/protocol.h"
 
 extern char** environ;  // NOLINT(readability-redundant-declaration)
 

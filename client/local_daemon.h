@@ -7,8 +7,8 @@
 #include <memory>
 #include <string>
 
-#include "core/file.h"
-#include "proto/address.h"
+#include "core/base/file.h"
+#include "proto/wire/address.h"
 #include "tensord/call_options.h"
 
 namespace tensord::client {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/process.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::client {
 namespace {

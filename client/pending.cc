@@ -5,7 +5,7 @@
 
 #include "client/process.h"
 #include "client/session_link.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "tensord/event.h"
 
 namespace tensord {

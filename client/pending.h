@@ -10,7 +10,7 @@
 #include <mutex>
 #include <vector>
 
-#include "proto/transport.h"
+#include "proto/wire/transport.h"
 #include "tensord/call_options.h"
 
 namespace tensord::client {

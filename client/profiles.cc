@@ -8,9 +8,9 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "core/file.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/file.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::client {
 namespace {

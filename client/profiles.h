@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/settings.h"
+#include "proto/settings/settings.h"
 #include "tensord/client.h"
 
 namespace tensord::client {

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "client/process.h"
-#include "proto/convert.h"
-#include "proto/framing.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/framing.h"
 
 namespace tensord::client {
 

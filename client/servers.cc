@@ -13,8 +13,8 @@
 #include <utility>
 
 #include "client/profiles.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::client {
 namespace {

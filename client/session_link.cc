@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "client/process.h"
-#include "core/status_macros.h"
-#include "proto/convert.h"
-#include "proto/framing.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/framing.h"
 
 namespace tensord::client {
 namespace {

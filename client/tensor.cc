@@ -9,7 +9,7 @@
 #include "client/daemon_copy.h"
 #include "client/graph/evaluate.h"
 #include "client/graph/node.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord {
 namespace client {

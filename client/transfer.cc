@@ -1,6 +1,6 @@
 #include "client/transfer.h"
 
-#include "proto/framing.h"
+#include "proto/wire/framing.h"
 
 namespace tensord::client {
 

@@ -14,11 +14,15 @@ set(TD_COMMON_HEADERS
     <absl/status/statusor.h> <absl/strings/str_cat.h> <absl/strings/str_format.h>
     <absl/strings/str_join.h>)
 
-# td_library(NAME [PRECOMPILE <header>...]): a static library of this folder's sources, except
-# main.cc. PRECOMPILE names the heavy headers that most of them include.
+# td_library(NAME [FOLDERS <folder>...] [PRECOMPILE <header>...]): a static library of the sources in
+# this folder, or else in FOLDERS, except main.cc. PRECOMPILE names the heavy headers that most of them include.
 function(td_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" PRECOMPILE)
-  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;PRECOMPILE")
+  if(NOT arg_FOLDERS)
+    set(arg_FOLDERS ${CMAKE_CURRENT_SOURCE_DIR})
+  endif()
+  list(TRANSFORM arg_FOLDERS APPEND /*.cc)
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_FOLDERS})
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
   add_library(${name} STATIC ${sources})
   if(arg_PRECOMPILE)

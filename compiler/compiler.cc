@@ -14,7 +14,7 @@
 #include "compiler/plan/order.h"
 #include "compiler/plan/signature.h"
 #include "compiler/products/products.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/read.h"
 #include "hlo/text/printer.h"
 

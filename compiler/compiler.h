@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "core/limits.h"
-#include "core/plan.h"
-#include "core/target.h"
+#include "core/plan/limits.h"
+#include "core/plan/plan.h"
+#include "core/plan/target.h"
 #include "tensord/compile_options.h"
 
 namespace tensord::compiler {

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "compiler/passes/passes.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/verifier.h"
 
 namespace tensord::compiler {

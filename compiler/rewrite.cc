@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "compiler/pass.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace {

@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "core/activation.h"
-#include "core/routine.h"
+#include "core/plan/activation.h"
+#include "core/plan/routine.h"
 #include "tensord/literal.h"
 #include "tensord/shape.h"
 

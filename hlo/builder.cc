@@ -7,7 +7,7 @@
 #include <memory>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 #include "hlo/scalar.h"
 #include "hlo/shape_inference.h"

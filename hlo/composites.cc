@@ -5,7 +5,7 @@
 #include <numbers>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 #include "hlo/shape_inference.h"
 

@@ -8,8 +8,8 @@
 #include <span>
 #include <vector>
 
-#include "core/float_format.h"
-#include "core/status_macros.h"
+#include "core/array/float_format.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 #include "hlo/module.h"
 #include "hlo/shape_inference.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 #include "hlo/shape_inference.h"
 

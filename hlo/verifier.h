@@ -3,7 +3,7 @@
 
 #include <absl/status/status.h>
 
-#include "core/limits.h"
+#include "core/plan/limits.h"
 #include "hlo/module.h"
 
 namespace tensord::hlo {

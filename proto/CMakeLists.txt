@@ -16,6 +16,6 @@ set_target_properties(td_messages PROPERTIES UNITY_BUILD OFF)  # protoc reuses i
 target_include_directories(td_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(td_messages PUBLIC protobuf::libprotobuf)
 
-td_library(td_proto)
+td_library(td_proto FOLDERS wire settings)
 target_compile_definitions(td_proto PRIVATE TENSORD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(td_proto PUBLIC td_core td_messages PRIVATE nlohmann_json::nlohmann_json)

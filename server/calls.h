@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
-#include "proto/framing.h"
-#include "proto/transport.h"
+#include "proto/wire/framing.h"
+#include "proto/wire/transport.h"
 #include "server/tenants.h"
 
 namespace tensord::server {

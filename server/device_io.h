@@ -9,7 +9,7 @@
 #include <memory>
 
 #include "backends/device.h"
-#include "proto/framing.h"
+#include "proto/wire/framing.h"
 #include "server/buffer.h"
 
 namespace tensord::server {

@@ -6,8 +6,8 @@
 #include <span>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::server {
 namespace {

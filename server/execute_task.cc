@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 #include "server/exchange.h"
 #include "server/out_of_memory.h"
 

@@ -6,9 +6,9 @@
 #include <random>
 #include <utility>
 
-#include "core/packing.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/array/packing.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 #include "server/out_of_memory.h"
 
 namespace tensord::server {

@@ -4,7 +4,7 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
-#include "proto/protocol.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::server {
 namespace {

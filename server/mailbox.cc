@@ -7,8 +7,8 @@
 #include <system_error>
 #include <utility>
 
-#include "proto/convert.h"
-#include "proto/framing.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/framing.h"
 #include "server/out_of_memory.h"
 
 namespace tensord::server {

@@ -11,7 +11,7 @@
 #include <string>
 #include <thread>
 
-#include "proto/transport.h"
+#include "proto/wire/transport.h"
 #include "server/call.h"
 #include "server/options.h"
 #include "server/quota.h"

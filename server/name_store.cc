@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "proto/protocol.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::server {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "backends/registry.h"
-#include "core/limits.h"
+#include "core/plan/limits.h"
 #include "server/compile/compile_service.h"
 
 namespace tensord::server {

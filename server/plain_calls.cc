@@ -7,8 +7,8 @@
 #include <optional>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/convert.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
 #include "server/calls.h"
 #include "server/out_of_memory.h"
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::server {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/packing.h"
-#include "core/status_macros.h"
+#include "core/array/packing.h"
+#include "core/base/status_macros.h"
 #include "server/allotment.h"
 #include "server/program_cost.h"
 

@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "backends/cpu/host.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "server/calls.h"
 #include "server/log.h"
 #include "server/out_of_memory.h"

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/transport.h"
+#include "proto/wire/transport.h"
 #include "server/metrics.h"
 #include "server/options.h"
 

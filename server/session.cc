@@ -8,8 +8,8 @@
 #include <span>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/convert.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
 #include "server/out_of_memory.h"
 
 namespace tensord::server {

@@ -14,7 +14,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "proto/protocol.h"
+#include "proto/wire/protocol.h"
 #include "server/allotment.h"
 #include "server/call.h"
 #include "server/execute_task.h"

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/status_macros.h"
-#include "proto/convert.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
 #include "server/calls.h"
 #include "server/log.h"
 #include "server/out_of_memory.h"

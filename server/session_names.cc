@@ -1,7 +1,7 @@
 // The handlers of named tensors and weights files.
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "server/out_of_memory.h"
 #include "server/session.h"
 #include "server/weights.h"

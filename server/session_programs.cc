@@ -5,10 +5,10 @@
 #include <random>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/arguments.h"
-#include "proto/convert.h"
-#include "proto/profile.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/arguments.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/profile.h"
 #include "server/exchange.h"
 #include "server/log.h"
 #include "server/out_of_memory.h"

@@ -5,9 +5,9 @@
 #include <functional>
 #include <utility>
 
-#include "core/packing.h"
-#include "core/status_macros.h"
-#include "proto/convert.h"
+#include "core/array/packing.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
 #include "server/device_io.h"
 #include "server/session.h"
 

@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "server/transfers.h"
 
 namespace tensord::server {

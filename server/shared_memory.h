@@ -7,7 +7,7 @@
 #include <mutex>
 #include <span>
 
-#include "proto/posix.h"
+#include "proto/wire/posix.h"
 #include "server/quota.h"
 
 namespace tensord::server {

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "server/log.h"
 #include "server/random_text.h"
 

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/settings.h"
+#include "core/base/status_macros.h"
+#include "proto/settings/settings.h"
 #include "server/log.h"
 
 namespace tensord::server {

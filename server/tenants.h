@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/transport.h"
+#include "proto/wire/transport.h"
 #include "server/tenant.h"
 
 namespace tensord::server {

@@ -10,10 +10,10 @@
 #include <cstdlib>
 #include <utility>
 
-#include "core/sizes.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
-#include "proto/settings.h"
+#include "core/base/sizes.h"
+#include "core/base/status_macros.h"
+#include "proto/settings/settings.h"
+#include "proto/wire/protocol.h"
 #include "server/compile/digest.h"
 
 namespace tensord::server {

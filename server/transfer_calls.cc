@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/convert.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
 #include "server/calls.h"
 #include "server/device_io.h"
 

@@ -5,8 +5,8 @@
 #include <iterator>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 #include "server/device_io.h"
 #include "server/options.h"
 

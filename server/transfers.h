@@ -12,7 +12,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "proto/framing.h"
+#include "proto/wire/framing.h"
 #include "server/buffer.h"
 #include "server/quota.h"
 #include "server/usage.h"

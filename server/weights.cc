@@ -11,10 +11,10 @@
 #include <filesystem>
 #include <vector>
 
-#include "core/safetensors.h"
-#include "core/status_macros.h"
-#include "proto/posix.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "core/formats/safetensors.h"
+#include "proto/wire/posix.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::server {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "backends/runtime/operation.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

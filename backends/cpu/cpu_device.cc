@@ -24,8 +24,8 @@
 #include "backends/runtime/pooled_device.h"
 #include "backends/runtime/shared_library.h"
 #include "backends/runtime/walker.h"
-#include "core/copy_bytes.h"
-#include "core/status_macros.h"
+#include "core/base/copy_bytes.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

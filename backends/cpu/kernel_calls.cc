@@ -9,7 +9,7 @@
 #include "backends/cpu/compute_pool.h"
 #include "backends/runtime/arithmetic.h"
 #include "backends/runtime/kernel_library.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

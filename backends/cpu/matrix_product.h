@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "backends/runtime/operation.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

@@ -14,7 +14,7 @@
 #include "backends/cpu/tiled_product.h"
 #include "backends/cpu/vector_kernels.h"
 #include "backends/runtime/arithmetic.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/runtime/operation.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

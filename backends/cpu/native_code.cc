@@ -11,7 +11,7 @@
 
 #include "backends/cpu/code_memory.h"
 #include "backends/cpu/runtime_symbols.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

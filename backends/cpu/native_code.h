@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/target.h"
+#include "core/plan/target.h"
 
 namespace tensord::backends {
 

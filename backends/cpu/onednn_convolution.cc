@@ -12,8 +12,8 @@
 #include "backends/cpu/compute_pool.h"
 #include "backends/cpu/vector_kernels.h"
 #include "backends/runtime/arithmetic.h"
-#include "core/status_macros.h"
-#include "core/target.h"
+#include "core/base/status_macros.h"
+#include "core/plan/target.h"
 
 namespace tensord::backends {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "backends/cpu/packed_product.h"
 #include "backends/runtime/arithmetic.h"
-#include "core/target.h"
+#include "core/plan/target.h"
 
 namespace tensord::backends {
 namespace {

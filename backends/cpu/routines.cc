@@ -6,7 +6,7 @@
 #include "backends/cpu/compute_pool.h"
 #include "backends/cpu/fourier.h"
 #include "backends/lapack/lapack_call.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/runtime/shared_library.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::backends {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

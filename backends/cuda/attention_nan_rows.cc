@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "backends/runtime/arithmetic.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "backends/gpu/driver.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

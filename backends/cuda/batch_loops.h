@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

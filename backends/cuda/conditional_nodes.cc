@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "backends/runtime/shared_library.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

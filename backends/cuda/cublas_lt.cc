@@ -17,7 +17,7 @@
 #include "backends/gpu/library_steps.h"
 #include "backends/runtime/arithmetic.h"
 #include "backends/runtime/shared_library.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "backends/cuda/cuda_driver.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

@@ -16,7 +16,7 @@
 #include "backends/cuda/cusolver.h"
 #include "backends/gpu/gpu_device.h"
 #include "backends/runtime/arithmetic.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "backends/cuda/copy_kernel.h"
 #include "backends/runtime/shared_library.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -12,7 +12,7 @@
 #include "backends/cuda/cudnn_graphs.h"
 #include "backends/cuda/cudnn_support.h"
 #include "backends/gpu/rack.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/cuda/cudnn_descriptor.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

@@ -8,8 +8,8 @@
 
 #include "backends/cuda/nvidia_library.h"
 #include "backends/runtime/arithmetic.h"
-#include "core/gpu_toolkits.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
+#include "core/plan/gpu_toolkits.h"
 
 namespace tensord::backends {
 namespace {

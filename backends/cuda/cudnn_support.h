@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "backends/runtime/shared_library.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

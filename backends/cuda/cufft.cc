@@ -13,7 +13,7 @@
 
 #include "backends/cuda/nvidia_library.h"
 #include "backends/runtime/routine_operation.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

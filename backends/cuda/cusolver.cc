@@ -9,7 +9,7 @@
 
 #include "backends/cuda/nvidia_library.h"
 #include "backends/cuda/solver_call.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

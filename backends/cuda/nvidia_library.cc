@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/gpu_toolkits.h"
+#include "core/plan/gpu_toolkits.h"
 
 namespace tensord::backends {
 

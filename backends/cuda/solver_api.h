@@ -9,7 +9,7 @@
 
 #include "backends/gpu/driver.h"
 #include "backends/runtime/shared_library.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::backends {
 

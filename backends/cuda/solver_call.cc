@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "backends/runtime/arithmetic.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 // The function for the routine's type, by the name of that for float.
 #define TD_TYPED(function) Typed<decltype(::function)>(#function)

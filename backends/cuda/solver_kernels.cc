@@ -1,7 +1,7 @@
 #include "backends/cuda/solver_kernels.h"
 
 #include "backends/runtime/arithmetic.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

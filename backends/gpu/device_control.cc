@@ -11,7 +11,7 @@
 #include "backends/gpu/launches.h"
 #include "backends/gpu/segments.h"
 #include "backends/runtime/lowering.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

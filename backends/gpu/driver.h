@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "backends/runtime/operation.h"
-#include "core/target.h"
+#include "core/plan/target.h"
 
 namespace tensord::backends {
 

@@ -11,7 +11,7 @@
 #include "backends/gpu/rack.h"
 #include "backends/gpu/staging.h"
 #include "backends/runtime/walker.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

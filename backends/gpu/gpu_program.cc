@@ -13,7 +13,7 @@
 #include "backends/gpu/segments.h"
 #include "backends/gpu/step_times.h"
 #include "backends/runtime/kernel_library.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

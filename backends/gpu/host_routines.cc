@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "backends/lapack/lapack_call.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -7,7 +7,7 @@
 #include "backends/gpu/step_times.h"
 #include "backends/runtime/arithmetic.h"
 #include "backends/runtime/kernel_library.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -7,7 +7,7 @@
 #include "backends/gpu/driver.h"
 #include "backends/gpu/library_pieces.h"
 #include "backends/runtime/lowering.h"
-#include "core/target.h"
+#include "core/plan/target.h"
 
 namespace tensord::backends {
 

@@ -7,7 +7,7 @@
 
 #include "backends/gpu/launches.h"
 #include "backends/runtime/arithmetic.h"
-#include "core/step_slices.h"
+#include "core/plan/step_slices.h"
 
 namespace tensord::backends {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

@@ -11,7 +11,7 @@
 
 #include "backends/runtime/lowering.h"
 #include "backends/runtime/memory_pool.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

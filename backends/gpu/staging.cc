@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "backends/runtime/arithmetic.h"
-#include "core/copy_bytes.h"
-#include "core/status_macros.h"
+#include "core/base/copy_bytes.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

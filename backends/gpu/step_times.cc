@@ -1,7 +1,7 @@
 #include "backends/gpu/step_times.h"
 
 #include "backends/runtime/arithmetic.h"
-#include "core/step_slices.h"
+#include "core/plan/step_slices.h"
 
 namespace tensord::backends {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "core/plan.h"
-#include "core/target.h"
+#include "core/plan/plan.h"
+#include "core/plan/target.h"
 
 namespace tensord::backends {
 

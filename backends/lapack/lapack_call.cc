@@ -12,7 +12,7 @@
 
 #include "backends/lapack/openblas.h"
 #include "backends/runtime/arithmetic.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::backends {
 namespace {

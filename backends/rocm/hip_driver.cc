@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "backends/runtime/shared_library.h"
-#include "core/gpu_toolkits.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
+#include "core/plan/gpu_toolkits.h"
 
 namespace tensord::backends {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "backends/gpu/gpu_device.h"
 #include "backends/rocm/hip_driver.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

@@ -12,7 +12,7 @@
 #include <sstream>
 #include <system_error>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "backends/runtime/bindings.h"
-#include "core/plan.h"
-#include "core/target.h"
+#include "core/plan/plan.h"
+#include "core/plan/target.h"
 #include "tensord/kernel_abi.h"
 
 namespace tensord::backends {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "backends/runtime/operation.h"
-#include "core/plan.h"
-#include "core/step_slices.h"
+#include "core/plan/plan.h"
+#include "core/plan/step_slices.h"
 
 namespace tensord::backends {
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "backends/runtime/bindings.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::backends {
 

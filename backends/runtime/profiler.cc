@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::backends {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "client/cli/transfers.h"
 #include "client/host/keys.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "tensord/host_data.h"
 
 namespace tensord::cli {

@@ -5,9 +5,9 @@
 #include <cmath>
 
 #include "client/cli/transfers.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/scalar.h"
-#include "proto/protocol.h"
+#include "proto/wire/protocol.h"
 #include "tensord/print.h"
 
 namespace tensord::cli {

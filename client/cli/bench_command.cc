@@ -4,7 +4,7 @@
 #include "client/cli/output.h"
 #include "client/cli/program.h"
 #include "client/cli/stopwatch.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::cli {
 namespace {

@@ -8,8 +8,8 @@
 #include <csignal>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/program.h"
-#include "core/file.h"
-#include "core/status_macros.h"
+#include "core/base/file.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::cli {
 namespace {

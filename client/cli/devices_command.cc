@@ -4,7 +4,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::cli {
 namespace {

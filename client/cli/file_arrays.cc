@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/transfers.h"
 #include "client/host/keys.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "tensord/array_file.h"
 
 namespace tensord::cli {

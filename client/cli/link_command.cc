@@ -9,8 +9,8 @@
 #include "client/cli/output.h"
 #include "client/cli/stopwatch.h"
 #include "client/cli/transfers.h"
-#include "core/sizes.h"
-#include "core/status_macros.h"
+#include "core/base/sizes.h"
+#include "core/base/status_macros.h"
 #include "tensord/host_data.h"
 
 namespace tensord::cli {

@@ -3,8 +3,8 @@
 
 #include "client/cli/array_output.h"
 #include "client/cli/commands.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::cli {
 namespace {

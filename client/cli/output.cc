@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "proto/protocol.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::cli {
 namespace {

@@ -9,9 +9,9 @@
 #include <tuple>
 #include <utility>
 
-#include "core/file.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/file.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::cli {
 namespace {

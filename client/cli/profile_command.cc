@@ -7,7 +7,7 @@
 #include "client/cli/output.h"
 #include "client/profiles.h"
 #include "client/servers.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::cli {
 namespace {

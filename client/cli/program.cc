@@ -11,8 +11,8 @@
 #include "client/cli/stopwatch.h"
 #include "client/cli/transfers.h"
 #include "client/host/npy.h"
-#include "core/file.h"
-#include "core/status_macros.h"
+#include "core/base/file.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::cli {
 namespace {

@@ -8,8 +8,8 @@
 #include "client/cli/commands.h"
 #include "client/cli/file_arrays.h"
 #include "client/cli/transfers.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::cli {
 namespace {

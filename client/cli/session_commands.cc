@@ -13,8 +13,8 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/pending.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 #include "tensord/admin.h"
 
 namespace tensord::cli {

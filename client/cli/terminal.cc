@@ -2,8 +2,8 @@
 
 #include <cstdio>
 
-#include "core/file.h"
-#include "proto/protocol.h"
+#include "core/base/file.h"
+#include "proto/wire/protocol.h"
 #include "tensord/absl_status.h"
 
 namespace tensord::cli {

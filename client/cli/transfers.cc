@@ -1,7 +1,7 @@
 #include "client/cli/transfers.h"
 
 #include "client/cli/progress_bar.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::cli {
 namespace {

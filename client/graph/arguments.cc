@@ -2,7 +2,7 @@
 #include "client/cluster.h"
 #include "client/graph/evaluate.h"
 #include "client/graph/node.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::graph {
 

@@ -7,7 +7,7 @@
 
 #include "client/graph/program.h"
 #include "client/process.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::graph {
 namespace {

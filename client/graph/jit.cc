@@ -11,7 +11,7 @@
 #include "client/graph/program.h"
 #include "client/graph/record.h"
 #include "client/process.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "tensord/transforms.h"
 
 namespace tensord {

@@ -8,7 +8,7 @@
 #include "client/cluster.h"
 #include "client/graph/lru_cache.h"
 #include "client/graph/node.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::graph {
 

@@ -9,7 +9,7 @@
 #include <numeric>
 
 #include "client/graph/growth.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "tensord/strided_view_ops.h"
 
 namespace tensord::graph {

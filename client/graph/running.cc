@@ -4,7 +4,7 @@
 
 #include "client/graph/evaluate.h"
 #include "client/graph/record.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "tensord/host_data.h"
 #include "tensord/print.h"
 #include "tensord/transforms.h"

@@ -8,9 +8,9 @@
 #include "client/host/array_source.h"
 #include "client/host/keys.h"
 #include "client/host/zip.h"
-#include "core/safetensors.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "core/formats/safetensors.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord {
 namespace host {

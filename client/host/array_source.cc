@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "client/host/zip.h"
-#include "core/safetensors.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
+#include "core/formats/safetensors.h"
 
 namespace tensord::host {
 namespace {

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::host {
 

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <utility>
 
-#include "core/file.h"
+#include "core/base/file.h"
 
 namespace tensord::host {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "client/host/dlpack_abi.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord {
 namespace host {

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::host {
 namespace {

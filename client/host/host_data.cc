@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 #include "hlo/scalar.h"
 
 namespace tensord {

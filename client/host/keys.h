@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/protocol.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::host {
 

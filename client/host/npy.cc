@@ -12,8 +12,8 @@
 #include <bit>
 #include <cstring>
 
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::host {
 namespace {

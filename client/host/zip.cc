@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <limits>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::host {
 namespace {

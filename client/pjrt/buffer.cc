@@ -6,8 +6,8 @@
 #include "client/pjrt/table.h"
 #include "client/pjrt/values.h"
 #include "client/process.h"
-#include "core/packing.h"
-#include "core/status_macros.h"
+#include "core/array/packing.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::pjrt {
 

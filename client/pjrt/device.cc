@@ -10,7 +10,7 @@
 #include "client/pjrt/interrupts.h"
 #include "client/pjrt/table.h"
 #include "client/pjrt/values.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::pjrt {
 namespace {

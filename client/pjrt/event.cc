@@ -10,7 +10,7 @@
 #include "client/pjrt/host_callbacks.h"
 #include "client/pjrt/signal_relay.h"
 #include "client/pjrt/table.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::pjrt {
 namespace {

@@ -15,7 +15,7 @@
 #include "client/pjrt/signal_relay.h"
 #include "client/pjrt/table.h"
 #include "client/process.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "tensord/execution.h"
 
 namespace tensord::pjrt {

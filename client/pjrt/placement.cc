@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::pjrt {
 namespace {

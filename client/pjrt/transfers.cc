@@ -15,7 +15,7 @@
 #include "client/pjrt/table.h"
 #include "client/pjrt/values.h"
 #include "client/process.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::pjrt {
 namespace {

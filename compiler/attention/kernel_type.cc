@@ -6,7 +6,7 @@
 #include "compiler/index/op_facts.h"
 #include "compiler/lowering/product_types.h"
 #include "compiler/tiles/attention_schedule.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler::attention {
 namespace {

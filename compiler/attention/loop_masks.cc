@@ -10,7 +10,7 @@
 #include "compiler/index/op_facts.h"
 #include "compiler/passes/live_values.h"
 #include "compiler/passes/scope.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace attention {

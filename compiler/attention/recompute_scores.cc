@@ -9,7 +9,7 @@
 #include "compiler/attention/spread_arrays.h"
 #include "compiler/index/op_facts.h"
 #include "compiler/passes/live_values.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace attention {

@@ -5,7 +5,7 @@
 
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler::attention {
 namespace {

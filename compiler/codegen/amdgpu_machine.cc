@@ -13,8 +13,8 @@
 #include <cerrno>
 
 #include "compiler/codegen/machine.h"
-#include "core/file.h"
-#include "core/gpu_toolkits.h"
+#include "core/base/file.h"
+#include "core/plan/gpu_toolkits.h"
 
 namespace tensord::compiler {
 namespace {

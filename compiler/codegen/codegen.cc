@@ -9,7 +9,7 @@
 #include "compiler/codegen/kernel_arguments.h"
 #include "compiler/codegen/kernels.h"
 #include "compiler/index/dims.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace {

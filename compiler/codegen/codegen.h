@@ -10,7 +10,7 @@
 
 #include "compiler/compiler.h"
 #include "compiler/fusion/analysis.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::compiler {
 

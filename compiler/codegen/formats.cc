@@ -4,7 +4,7 @@
 #include <cstring>
 #include <limits>
 
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::compiler {
 namespace {

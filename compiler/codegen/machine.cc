@@ -17,7 +17,7 @@
 #include <mutex>
 
 #include "compiler/codegen/codegen.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "compiler/codegen/ir.h"
-#include "core/target.h"
+#include "core/plan/target.h"
 #include "hlo/opcode.h"
 
 namespace llvm {
@@ -32,7 +32,7 @@ class Machine {
   // Optimises the module and gives an entry of Plan::code.
   absl::StatusOr<std::string> Finish(llvm::Module& module);
 
-  // With the signature that Kernel in core/plan.h describes.
+  // With the signature that Kernel in core/plan/plan.h describes.
   virtual llvm::Function* DeclareKernel(llvm::Module& module, const std::string& symbol,
                                         int buffers, int block_threads) const = 0;
 

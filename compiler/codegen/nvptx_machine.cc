@@ -10,8 +10,8 @@
 #include <optional>
 
 #include "compiler/codegen/machine.h"
-#include "core/float_format.h"
-#include "core/gpu_toolkits.h"
+#include "core/array/float_format.h"
+#include "core/plan/gpu_toolkits.h"
 
 namespace tensord::compiler {
 namespace {

@@ -9,7 +9,7 @@
 #include "compiler/codegen/machine.h"
 #include "compiler/codegen/nest.h"
 #include "compiler/codegen/schedule.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::compiler {
 

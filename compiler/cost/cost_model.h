@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "compiler/fusion/analysis.h"
-#include "core/target.h"
+#include "core/plan/target.h"
 
 namespace tensord::compiler {
 

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler::expanders {
 namespace {

@@ -14,8 +14,8 @@
 #include "compiler/expanders/arrays.h"
 #include "compiler/expanders/complex_math.h"
 #include "compiler/expanders/expanders.h"
-#include "core/float_format.h"
-#include "core/status_macros.h"
+#include "core/array/float_format.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace expanders {

@@ -12,7 +12,7 @@
 #include "compiler/expanders/ordering.h"
 #include "compiler/expanders/rare_ops.h"
 #include "compiler/expanders/routines.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 #include "hlo/errors.h"
 
 namespace tensord::compiler::expanders {

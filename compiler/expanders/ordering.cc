@@ -1,7 +1,7 @@
 #include "compiler/expanders/ordering.h"
 
 #include "compiler/expanders/arrays.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::compiler::expanders {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "compiler/expanders/arrays.h"
 #include "compiler/expanders/rare_ops.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::compiler::expanders {
 namespace {

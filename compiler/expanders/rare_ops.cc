@@ -3,7 +3,7 @@
 #include "compiler/expanders/apply.h"
 #include "compiler/expanders/arrays.h"
 #include "compiler/expanders/expanders.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace expanders {

@@ -10,7 +10,7 @@
 #include "compiler/expanders/arrays.h"
 #include "compiler/expanders/rare_ops.h"
 #include "compiler/pass.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler::expanders {
 namespace {

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "compiler/options.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::compiler::expanders {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "compiler/expanders/matrix_ops.h"
 #include "compiler/pass.h"
-#include "core/routine.h"
+#include "core/plan/routine.h"
 
 namespace tensord::compiler::expanders {
 

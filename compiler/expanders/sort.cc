@@ -7,7 +7,7 @@
 #include "compiler/expanders/expanders.h"
 #include "compiler/expanders/ordering.h"
 #include "compiler/index/op_facts.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 #include "tensord/absl_status.h"
 
 namespace tensord::compiler {

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "compiler/pass.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 
 namespace tensord::compiler {

@@ -8,7 +8,7 @@
 
 #include "compiler/fusion/grouping.h"
 #include "compiler/index/op_facts.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace {

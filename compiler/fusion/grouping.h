@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "compiler/fusion/old_values.h"
-#include "core/target.h"
+#include "core/plan/target.h"
 #include "hlo/module.h"
 
 namespace tensord::compiler {

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "core/target.h"
+#include "core/plan/target.h"
 #include "hlo/module.h"
 
 namespace tensord::compiler {

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "compiler/index/dims.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::compiler {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "compiler/index/index_map.h"
-#include "core/target.h"
+#include "core/plan/target.h"
 #include "hlo/builder.h"
 
 namespace tensord::compiler {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "compiler/index/index_map.h"
-#include "core/activation.h"
+#include "core/plan/activation.h"
 #include "hlo/builder.h"
 
 namespace tensord::compiler {

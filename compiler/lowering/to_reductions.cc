@@ -5,7 +5,7 @@
 #include "compiler/index/op_facts.h"
 #include "compiler/lowering/lowering.h"
 #include "compiler/lowering/matrices.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::compiler {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "compiler/index/op_facts.h"
 #include "compiler/passes/rules.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::compiler {
 namespace {

@@ -8,8 +8,8 @@
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
 #include "compiler/passes/passes.h"
-#include "core/float_format.h"
-#include "core/status_macros.h"
+#include "core/array/float_format.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace {

@@ -7,8 +7,8 @@
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
 #include "compiler/passes/passes.h"
-#include "core/packing.h"
-#include "core/status_macros.h"
+#include "core/array/packing.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace {

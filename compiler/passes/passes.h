@@ -14,7 +14,7 @@ namespace tensord::compiler {
 // barrier takes and gives such a tuple too.
 absl::StatusOr<bool> Flatten(hlo::Module& module, const Job& job);
 
-// Gives parameters and results the form that core/packing.h describes.
+// Gives parameters and results the form that core/array/packing.h describes.
 absl::StatusOr<bool> PackNibbles(hlo::Module& module, const Job& job);
 
 // Applies the rules of rules.h once. At level 0, only those that later stages rely on.

@@ -12,7 +12,7 @@
 #include "compiler/index/index_map.h"
 #include "compiler/index/op_facts.h"
 #include "compiler/passes/passes.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace {

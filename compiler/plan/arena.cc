@@ -8,7 +8,7 @@
 #include "compiler/index/dims.h"
 #include "compiler/plan/packing.h"
 #include "compiler/plan/step_outputs.h"
-#include "core/step_slices.h"
+#include "core/plan/step_slices.h"
 
 namespace tensord::compiler {
 namespace {

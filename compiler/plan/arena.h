@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/codegen/codegen.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::compiler {
 

@@ -6,8 +6,8 @@
 #include "compiler/plan/launch_groups.h"
 #include "compiler/plan/short_loops.h"
 #include "compiler/plan/steps.h"
-#include "core/packing.h"
-#include "core/status_macros.h"
+#include "core/array/packing.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace {

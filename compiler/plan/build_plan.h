@@ -3,7 +3,7 @@
 #include <absl/status/status.h>
 
 #include "compiler/compiler.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 #include "hlo/module.h"
 
 namespace tensord::compiler {

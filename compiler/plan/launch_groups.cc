@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "compiler/plan/step_outputs.h"
-#include "core/step_slices.h"
+#include "core/plan/step_slices.h"
 
 namespace tensord::compiler {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "compiler/codegen/codegen.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::compiler {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/compiler.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 #include "hlo/module.h"
 
 namespace tensord::compiler {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "compiler/cost/cost_model.h"
-#include "core/step_slices.h"
+#include "core/plan/step_slices.h"
 
 namespace tensord::compiler {
 namespace {

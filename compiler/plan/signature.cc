@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "core/packing.h"
-#include "core/status_macros.h"
+#include "core/array/packing.h"
+#include "core/base/status_macros.h"
 #include "hlo/builder.h"
 
 namespace tensord::compiler {

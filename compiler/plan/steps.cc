@@ -9,7 +9,7 @@
 #include "compiler/options.h"
 #include "compiler/plan/library_steps.h"
 #include "compiler/plan/liveness.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 
 namespace tensord::compiler {

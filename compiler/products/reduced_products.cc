@@ -8,7 +8,7 @@
 #include "compiler/lowering/product_types.h"
 #include "compiler/products/products.h"
 #include "compiler/products/weights_outliner.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace {

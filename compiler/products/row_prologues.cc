@@ -7,7 +7,7 @@
 #include "compiler/index/op_facts.h"
 #include "compiler/products/products.h"
 #include "compiler/tiles/weights_schedule.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace {

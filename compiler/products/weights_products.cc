@@ -14,7 +14,7 @@
 #include "compiler/products/products.h"
 #include "compiler/products/weights_outliner.h"
 #include "compiler/tiles/weights_schedule.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::compiler {
 namespace {

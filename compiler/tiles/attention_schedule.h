@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdint>
 
-#include "core/target.h"
+#include "core/plan/target.h"
 #include "hlo/attributes.h"
 
 namespace tensord::compiler {

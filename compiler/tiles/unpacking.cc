@@ -12,7 +12,7 @@
 
 #include "compiler/index/op_facts.h"
 #include "compiler/tiles/tensor_cores.h"
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::compiler {
 namespace {

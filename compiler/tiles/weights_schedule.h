@@ -5,7 +5,7 @@
 #include <span>
 
 #include "compiler/tiles/weight_layout.h"
-#include "core/target.h"
+#include "core/plan/target.h"
 
 namespace tensord::compiler {
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/shape_inference.h"
 
 namespace tensord::hlo::interpreter {

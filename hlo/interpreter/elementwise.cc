@@ -6,7 +6,7 @@
 #include <compare>
 #include <limits>
 
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::hlo::interpreter {
 namespace {

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 #include "hlo/interpreter/elementwise.h"
 #include "hlo/interpreter/kernels.h"

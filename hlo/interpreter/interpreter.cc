@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 #include "hlo/interpreter/evaluator.h"
 

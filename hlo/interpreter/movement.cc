@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/interpreter/kernels.h"
 #include "hlo/shape_inference.h"
 

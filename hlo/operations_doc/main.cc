@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/composites.h"
 #include "hlo/opcode.h"
 #include "hlo/shape_inference.h"

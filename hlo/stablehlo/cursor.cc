@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 
 namespace tensord::hlo::stablehlo {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/limits.h"
+#include "core/plan/limits.h"
 
 namespace tensord::hlo::stablehlo {
 

@@ -5,7 +5,7 @@
 
 #include <string_view>
 
-#include "core/limits.h"
+#include "core/plan/limits.h"
 #include "hlo/module.h"
 
 namespace tensord::hlo {

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/float_format.h"
-#include "core/status_macros.h"
+#include "core/array/float_format.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 
 namespace tensord::hlo::stablehlo {

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "core/float_format.h"
-#include "core/status_macros.h"
+#include "core/array/float_format.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 #include "hlo/stablehlo/tables.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/limits.h"
+#include "core/plan/limits.h"
 #include "hlo/module.h"
 #include "hlo/text/scanner.h"
 

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/composites.h"
 #include "hlo/errors.h"
 #include "hlo/shape_inference.h"

@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/scalar.h"
 #include "hlo/shape_inference.h"
 #include "hlo/text/fields.h"

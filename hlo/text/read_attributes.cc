@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 #include "hlo/text/values.h"
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <utility>
 
-#include "core/float_format.h"
-#include "core/status_macros.h"
+#include "core/array/float_format.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 #include "hlo/scalar.h"
 #include "hlo/text/values.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 
 namespace tensord::hlo {

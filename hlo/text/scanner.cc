@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cstring>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "hlo/errors.h"
 
 namespace tensord::hlo {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "core/limits.h"
+#include "core/plan/limits.h"
 #include "hlo/text/fields.h"
 #include "hlo/text/scanner.h"
 

@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <climits>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::server {
 

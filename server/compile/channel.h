@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/file.h"
+#include "core/base/file.h"
 
 namespace tensord::server {
 

@@ -12,9 +12,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "core/plan_codec.h"
-#include "core/status_macros.h"
-#include "core/verify_plan.h"
+#include "core/base/status_macros.h"
+#include "core/plan/plan_codec.h"
+#include "core/plan/verify_plan.h"
 #include "server/compile/digest.h"
 #include "server/compile/disk_cache.h"
 #include "server/compile/plan_cache.h"

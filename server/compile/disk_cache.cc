@@ -9,8 +9,8 @@
 #include <filesystem>
 #include <vector>
 
-#include "core/file.h"
-#include "core/status_macros.h"
+#include "core/base/file.h"
+#include "core/base/status_macros.h"
 #include "server/compile/digest.h"
 
 namespace tensord::server {

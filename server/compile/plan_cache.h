@@ -8,7 +8,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 namespace tensord::server {
 

@@ -13,7 +13,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "server/compile/syscall_filter.h"
 
 namespace tensord::server {

@@ -15,8 +15,8 @@
 #include <system_error>
 #include <thread>
 
-#include "core/plan_codec.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
+#include "core/plan/plan_codec.h"
 #include "server/compile/channel.h"
 #include "server/compile/process_memory.h"
 #include "server/compile/sandbox.h"

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::server {
 namespace {

@@ -17,7 +17,7 @@
 #include <cstring>
 #include <vector>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "server/compile/compile_service.h"
 #include "server/compile/process_memory.h"
 

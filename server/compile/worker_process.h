@@ -10,7 +10,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "server/compile/channel.h"
 #include "server/compile/worker_protocol.h"
 

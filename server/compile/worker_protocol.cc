@@ -1,7 +1,7 @@
 #include "server/compile/worker_protocol.h"
 
-#include "core/codec_fields.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
+#include "core/plan/codec_fields.h"
 
 namespace tensord::compiler {
 

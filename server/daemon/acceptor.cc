@@ -11,7 +11,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "proto/posix.h"
+#include "proto/wire/posix.h"
 #include "server/daemon/ip_endpoint.h"
 #include "server/log.h"
 

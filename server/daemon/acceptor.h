@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "server/daemon/connections.h"
 #include "server/daemon/listen.h"
 

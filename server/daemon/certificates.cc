@@ -14,9 +14,9 @@
 #include <memory>
 #include <utility>
 
-#include "core/file.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/file.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 #include "server/random_text.h"
 
 namespace tensord::server {

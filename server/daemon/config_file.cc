@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/protocol.h"
-#include "proto/settings.h"
+#include "core/base/status_macros.h"
+#include "proto/settings/settings.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::server {
 namespace {

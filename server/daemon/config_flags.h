@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "proto/protocol.h"
+#include "proto/wire/protocol.h"
 #include "server/daemon/config_file.h"
 
 namespace tensord::server {

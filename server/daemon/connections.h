@@ -13,7 +13,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "server/daemon/fair_share.h"
 #include "server/daemon/limited_warnings.h"
 #include "server/daemon/receive_meter.h"

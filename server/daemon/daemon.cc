@@ -10,8 +10,8 @@
 #include <iostream>
 #include <thread>
 
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 #include "server/compile/sandbox.h"
 #include "server/daemon/grpc_server.h"
 #include "server/daemon/metrics_server.h"

@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "server/daemon/secrets_folder.h"
 
 namespace tensord::server {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/address.h"
+#include "proto/wire/address.h"
 #include "server/daemon/tls.h"
 #include "server/log.h"
 #include "server/options.h"

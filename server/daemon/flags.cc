@@ -16,9 +16,9 @@
 #include <memory>
 #include <string>
 
-#include "core/sizes.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/sizes.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 #include "server/daemon/config_flags.h"
 #include "server/daemon/health.h"
 #include "server/daemon/setup.h"

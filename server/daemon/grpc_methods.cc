@@ -10,9 +10,9 @@
 #include <deque>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/grpc_bytes.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/grpc_bytes.h"
+#include "proto/wire/protocol.h"
 #include "server/daemon/acceptor.h"
 #include "server/log.h"
 #include "server/service.h"

@@ -6,7 +6,7 @@
 
 #include <memory>
 
-#include "proto/transport.h"
+#include "proto/wire/transport.h"
 #include "server/daemon/connections.h"
 
 namespace tensord::server {

@@ -15,9 +15,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/grpc_bytes.h"
-#include "proto/posix.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/grpc_bytes.h"
+#include "proto/wire/posix.h"
 #include "server/daemon/acceptor.h"
 #include "server/daemon/grpc_methods.h"
 #include "server/daemon/limited_warnings.h"

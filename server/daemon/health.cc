@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <string>
 
-#include "proto/grpc_bytes.h"
+#include "proto/wire/grpc_bytes.h"
 
 namespace tensord::server {
 

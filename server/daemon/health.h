@@ -3,7 +3,7 @@
 
 #include <absl/status/status.h>
 
-#include "proto/address.h"
+#include "proto/wire/address.h"
 
 namespace tensord::server {
 

@@ -11,9 +11,9 @@
 #include <string>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/posix.h"
-#include "proto/protocol.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/posix.h"
+#include "proto/wire/protocol.h"
 #include "server/daemon/ip_endpoint.h"
 
 namespace tensord::server {

@@ -7,8 +7,8 @@
 #include <memory>
 #include <vector>
 
-#include "core/file.h"
-#include "proto/address.h"
+#include "core/base/file.h"
+#include "proto/wire/address.h"
 
 namespace tensord::server {
 

@@ -6,7 +6,7 @@
 #include <iostream>
 #include <string_view>
 
-#include "proto/protocol.h"
+#include "proto/wire/protocol.h"
 #include "server/compile/compile_service.h"
 #include "server/daemon/daemon.h"
 #include "server/daemon/flags.h"

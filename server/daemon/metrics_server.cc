@@ -8,7 +8,7 @@
 #include <exception>
 #include <iterator>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "server/daemon/gpu_metrics.h"
 #include "server/daemon/listen.h"
 

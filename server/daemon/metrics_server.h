@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "proto/address.h"
+#include "proto/wire/address.h"
 #include "server/service.h"
 
 namespace tensord::server {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "server/daemon/certificates.h"
 
 namespace tensord::server {

@@ -11,10 +11,10 @@
 #include <iostream>
 #include <utility>
 
-#include "core/status_macros.h"
-#include "proto/address.h"
-#include "proto/protocol.h"
-#include "proto/settings.h"
+#include "core/base/status_macros.h"
+#include "proto/settings/settings.h"
+#include "proto/wire/address.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::server {
 namespace {

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <tuple>
 
-#include "core/status_macros.h"
-#include "proto/posix.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/posix.h"
 
 namespace tensord::server {
 namespace {

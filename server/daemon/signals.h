@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/file.h"
+#include "core/base/file.h"
 
 namespace tensord::server {
 

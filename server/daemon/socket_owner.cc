@@ -15,8 +15,8 @@
 #include <string>
 #include <vector>
 
-#include "core/file.h"
-#include "core/status_macros.h"
+#include "core/base/file.h"
+#include "core/base/status_macros.h"
 #include "server/daemon/ip_endpoint.h"
 
 namespace tensord::server {

@@ -14,8 +14,8 @@
 #include <thread>
 #include <vector>
 
-#include "core/file.h"
-#include "core/status_macros.h"
+#include "core/base/file.h"
+#include "core/base/status_macros.h"
 #include "server/log.h"
 
 namespace tensord::server {

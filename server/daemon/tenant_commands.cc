@@ -3,10 +3,10 @@
 
 #include <iostream>
 
-#include "core/sizes.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
-#include "proto/settings.h"
+#include "core/base/sizes.h"
+#include "core/base/status_macros.h"
+#include "proto/settings/settings.h"
+#include "proto/wire/protocol.h"
 #include "server/daemon/setup.h"
 #include "server/random_text.h"
 #include "server/tenants_file.h"

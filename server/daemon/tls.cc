@@ -5,9 +5,9 @@
 #include <grpc/grpc_security.h>
 #include <grpcpp/security/server_credentials.h>
 
-#include "core/file.h"
-#include "core/status_macros.h"
-#include "proto/protocol.h"
+#include "core/base/file.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/protocol.h"
 
 namespace tensord::server {
 

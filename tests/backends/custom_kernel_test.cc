@@ -1,4 +1,4 @@
-#include "core/custom_kernel.h"
+#include "core/plan/custom_kernel.h"
 
 #include <gmock/gmock.h>
 

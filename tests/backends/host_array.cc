@@ -7,7 +7,7 @@
 #include <cstring>
 #include <random>
 
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::backends {
 

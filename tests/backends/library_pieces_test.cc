@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "backends/gpu/library_steps.h"
-#include "core/step_slices.h"
+#include "core/plan/step_slices.h"
 #include "tests/backends/device_test.h"
 #include "tests/backends/host_array.h"
 #include "tests/backends/step_maker.h"

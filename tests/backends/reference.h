@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "core/plan.h"
+#include "core/plan/plan.h"
 #include "tests/backends/host_array.h"
 
 namespace tensord::backends {

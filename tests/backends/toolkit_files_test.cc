@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "compiler/compiler.h"
-#include "core/gpu_toolkits.h"
+#include "core/plan/gpu_toolkits.h"
 #include "tests/backends/device_test.h"
 #include "tests/backends/own_process.h"
 #include "tests/support/scratch_folder.h"

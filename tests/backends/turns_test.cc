@@ -7,7 +7,7 @@
 #include <functional>
 #include <random>
 
-#include "core/step_slices.h"
+#include "core/plan/step_slices.h"
 #include "tests/backends/device_test.h"
 #include "tests/backends/step_maker.h"
 

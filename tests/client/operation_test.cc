@@ -10,8 +10,8 @@
 #include <set>
 #include <thread>
 
-#include "core/file.h"
-#include "proto/posix.h"
+#include "core/base/file.h"
+#include "proto/wire/posix.h"
 #include "server/daemon/health.h"
 #include "tests/backends/fake_hip/control.h"
 #include "tests/client/fixture.h"

@@ -2,7 +2,7 @@
 #include <tensord/admin.h>
 
 #include "client/servers.h"
-#include "core/file.h"
+#include "core/base/file.h"
 #include "server/daemon/flags.h"
 #include "tests/client/secrets_fixture.h"
 #include "tests/server/harness/tenants.h"

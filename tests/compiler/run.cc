@@ -5,9 +5,9 @@
 
 #include "backends/registry.h"
 #include "compiler/compiler.h"
-#include "core/packing.h"
-#include "core/status_macros.h"
-#include "core/verify_plan.h"
+#include "core/array/packing.h"
+#include "core/base/status_macros.h"
+#include "core/plan/verify_plan.h"
 
 namespace tensord {
 namespace {

@@ -1,4 +1,4 @@
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "core/verify_plan.h"
+#include "core/plan/verify_plan.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "tests/server/raw_client.h"
 
 namespace tensord {

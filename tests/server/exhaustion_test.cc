@@ -7,7 +7,7 @@
 #include <deque>
 #include <thread>
 
-#include "proto/posix.h"
+#include "proto/wire/posix.h"
 #include "tests/server/harness/loopback.h"
 #include "tests/server/harness/programs.h"
 #include "tests/server/harness/tenants.h"

@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "client/grpc_transport.h"
-#include "proto/convert.h"
+#include "proto/wire/convert.h"
 
 namespace tensord {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/framing.h"
+#include "proto/wire/framing.h"
 #include "tensord/v1/tensord.pb.h"
 #include "tests/server/harness/child_process.h"
 #include "tests/support/scratch_folder.h"

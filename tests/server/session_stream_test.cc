@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "client/endpoint.h"
-#include "proto/posix.h"
+#include "proto/wire/posix.h"
 #include "tests/server/harness/tenants.h"
 #include "tests/server/raw_client.h"
 

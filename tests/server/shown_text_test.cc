@@ -2,7 +2,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
 
-#include "proto/protocol.h"
+#include "proto/wire/protocol.h"
 #include "tests/server/shared_daemon.h"
 
 namespace tensord {

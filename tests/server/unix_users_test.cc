@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "proto/posix.h"
+#include "proto/wire/posix.h"
 #include "server/daemon/socket_owner.h"
 #include "tests/server/harness/loopback.h"
 #include "tests/server/harness/tenants.h"

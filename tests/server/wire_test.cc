@@ -1,8 +1,8 @@
 // The helpers that both ends share.
 #include <random>
 
-#include "proto/convert.h"
-#include "proto/protocol.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/protocol.h"
 #include "tests/server/raw_client.h"
 
 namespace tensord::wire {

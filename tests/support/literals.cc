@@ -9,7 +9,7 @@
 #include <iterator>
 #include <limits>
 
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 #include "hlo/scalar.h"
 #include "hlo/text/values.h"
 

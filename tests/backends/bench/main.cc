@@ -12,7 +12,7 @@
 #include "backends/registry.h"
 #include "backends/runtime/arithmetic.h"
 #include "backends/runtime/lowering.h"
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 #include "tests/backends/host_array.h"
 #include "tests/backends/step_maker.h"
 

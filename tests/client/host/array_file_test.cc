@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "client/host/npy.h"
-#include "core/file.h"
+#include "core/base/file.h"
 #include "tests/support/literals.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/status_matchers.h"

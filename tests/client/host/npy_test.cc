@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "core/status_macros.h"
+#include "core/base/status_macros.h"
 
 namespace tensord::host {
 namespace {

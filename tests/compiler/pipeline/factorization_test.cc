@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 #include "hlo/scalar.h"
 #include "tests/compiler/pipeline/helpers.h"
 

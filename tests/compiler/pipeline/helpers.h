@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "compiler/compiler.h"
-#include "core/verify_plan.h"
+#include "core/plan/verify_plan.h"
 #include "tests/compiler/run.h"
 #include "tests/support/literals.h"
 #include "tests/support/programs.h"

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 #include "tests/compiler/pipeline/helpers.h"
 
 namespace tensord {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 #include "tests/compiler/random/steps.h"
 
 namespace tensord::random_programs {

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "compiler/compiler.h"
-#include "core/verify_plan.h"
+#include "core/plan/verify_plan.h"
 #include "hlo/interpreter/interpreter.h"
 #include "hlo/read.h"
 #include "hlo/scalar.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/float_format.h"
+#include "core/array/float_format.h"
 
 namespace tensord::random_programs {
 namespace {

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <random>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "hlo/read.h"
 #include "tests/support/programs.h"
 #include "tests/support/status_matchers.h"

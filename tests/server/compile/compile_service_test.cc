@@ -11,8 +11,8 @@
 #include <set>
 #include <thread>
 
-#include "core/file.h"
-#include "core/plan_codec.h"
+#include "core/base/file.h"
+#include "core/plan/plan_codec.h"
 #include "server/compile/digest.h"
 #include "server/compile/disk_cache.h"
 #include "tests/support/scratch_folder.h"

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <filesystem>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "tests/support/scratch_folder.h"
 
 namespace tensord::server {

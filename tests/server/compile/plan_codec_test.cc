@@ -1,4 +1,4 @@
-#include "core/plan_codec.h"
+#include "core/plan/plan_codec.h"
 
 #include <gtest/gtest.h>
 

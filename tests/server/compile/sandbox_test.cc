@@ -22,7 +22,7 @@
 #include <optional>
 #include <thread>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "tests/support/older_kernel.h"
 #include "tests/support/scratch_folder.h"
 

@@ -9,7 +9,7 @@
 #include <fstream>
 #include <thread>
 
-#include "proto/posix.h"
+#include "proto/wire/posix.h"
 #include "tests/support/scratch_folder.h"
 
 namespace tensord::harness {

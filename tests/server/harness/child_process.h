@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/file.h"
+#include "core/base/file.h"
 
 namespace tensord::harness {
 

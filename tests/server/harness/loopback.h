@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "core/file.h"
+#include "core/base/file.h"
 
 namespace tensord::harness {
 

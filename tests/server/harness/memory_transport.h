@@ -7,7 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "proto/transport.h"
+#include "proto/wire/transport.h"
 
 namespace tensord::harness {
 

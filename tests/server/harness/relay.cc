@@ -6,8 +6,8 @@
 #include <deque>
 #include <vector>
 
-#include "proto/address.h"
-#include "proto/posix.h"
+#include "proto/wire/address.h"
+#include "proto/wire/posix.h"
 
 namespace tensord::harness {
 namespace {
