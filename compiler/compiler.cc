@@ -15,8 +15,8 @@
 #include "compiler/plan/signature.h"
 #include "compiler/products/products.h"
 #include "core/base/status_macros.h"
-#include "hlo/read.h"
-#include "hlo/text/printer.h"
+#include "hlo/import/read.h"
+#include "hlo/import/text/printer.h"
 
 namespace tensord::compiler {
 namespace {

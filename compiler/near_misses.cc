@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/pass.h"
-#include "hlo/errors.h"
+#include "hlo/ir/errors.h"
 
 namespace tensord::compiler {
 

@@ -8,8 +8,8 @@
 #include <string>
 
 #include "compiler/compiler.h"
-#include "hlo/builder.h"
-#include "hlo/module.h"
+#include "hlo/builder/builder.h"
+#include "hlo/ir/module.h"
 
 namespace tensord::compiler {
 

@@ -6,7 +6,7 @@
 
 #include "compiler/passes/passes.h"
 #include "core/base/status_macros.h"
-#include "hlo/verifier.h"
+#include "hlo/verify/verifier.h"
 
 namespace tensord::compiler {
 namespace {

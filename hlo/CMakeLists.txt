@@ -1,17 +1,14 @@
-# td_hlo is the IR, its readers and its printer. The readers in the sub-folders link td_hlo in turn:
-# CMake allows such a cycle among static libraries.
-td_library(td_hlo)
-target_link_libraries(td_hlo PUBLIC td_core)
+td_library(td_ir FOLDERS ir verify builder)
+target_link_libraries(td_ir PUBLIC td_core)
+td_library(td_hlo_text FOLDERS import/text)
+target_link_libraries(td_hlo_text PUBLIC td_ir)
+td_library(td_stablehlo FOLDERS import/stablehlo)
+target_link_libraries(td_stablehlo PUBLIC td_ir)
+# The IR with all its readers.
+td_library(td_hlo FOLDERS import)
+target_link_libraries(td_hlo PUBLIC td_hlo_text td_stablehlo)
 
-foreach(folder text stablehlo interpreter)
-  td_add_folder(${folder})
-endforeach()
-foreach(reader td_hlo_text td_stablehlo)
-  if(TARGET ${reader})
-    target_link_libraries(td_hlo PRIVATE ${reader})
-  endif()
-endforeach()
-
+td_add_folder(interpreter)
 if(TENSORD_BUILD_TESTS)
   td_add_folder(operations_doc)
 endif()

@@ -6,7 +6,7 @@
 
 #include "client/cli/transfers.h"
 #include "core/base/status_macros.h"
-#include "hlo/scalar.h"
+#include "hlo/ir/scalar.h"
 #include "proto/wire/protocol.h"
 #include "tensord/print.h"
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "client/graph/record.h"
-#include "hlo/attributes.h"
+#include "hlo/ir/attributes.h"
 #include "tensord/layers.h"
 
 namespace tensord::graph {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "client/graph/node.h"
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::graph {
 

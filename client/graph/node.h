@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "client/graph/location.h"
-#include "hlo/scalar.h"
+#include "hlo/ir/scalar.h"
 #include "tensord/strided_view.h"
 #include "tensord/tensor.h"
 

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
-#include "hlo/builder.h"
-#include "hlo/text/printer.h"
+#include "hlo/builder/builder.h"
+#include "hlo/import/text/printer.h"
 
 namespace tensord::graph {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "hlo/scalar.h"
+#include "hlo/ir/scalar.h"
 #include "tensord/print.h"
 
 namespace tensord::host {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "core/array/float_format.h"
-#include "hlo/scalar.h"
+#include "hlo/ir/scalar.h"
 
 namespace tensord {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "compiler/index/index_map.h"
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler::attention {
 

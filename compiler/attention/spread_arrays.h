@@ -2,7 +2,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler::attention {
 

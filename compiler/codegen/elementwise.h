@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/codegen/formats.h"
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 
 namespace tensord::compiler {
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "compiler/codegen/machine.h"
-#include "hlo/attributes.h"
+#include "hlo/ir/attributes.h"
 #include "tensord/element_type.h"
 
 namespace tensord::compiler {

@@ -9,7 +9,7 @@
 
 #include "compiler/codegen/ir.h"
 #include "core/plan/target.h"
-#include "hlo/opcode.h"
+#include "hlo/ir/opcode.h"
 
 namespace llvm {
 class TargetMachine;

@@ -8,7 +8,7 @@
 #include "compiler/expanders/comparator.h"
 #include "compiler/expanders/matrix_ops.h"
 #include "compiler/expanders/rare_ops.h"
-#include "hlo/errors.h"
+#include "hlo/ir/errors.h"
 
 namespace tensord::compiler::expanders {
 namespace {

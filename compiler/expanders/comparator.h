@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler::expanders {
 

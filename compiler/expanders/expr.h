@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler::expanders {
 

@@ -4,7 +4,7 @@
 #include "compiler/expanders/rare_ops.h"
 #include "compiler/expanders/routines.h"
 #include "core/array/float_format.h"
-#include "hlo/errors.h"
+#include "hlo/ir/errors.h"
 
 namespace tensord::compiler::expanders {
 namespace {

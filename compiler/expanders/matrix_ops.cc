@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "hlo/errors.h"
+#include "hlo/ir/errors.h"
 
 namespace tensord::compiler::expanders {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <absl/status/status.h>
 
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 #include "tensord/compile_options.h"
 
 namespace tensord::compiler {

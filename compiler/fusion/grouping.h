@@ -5,7 +5,7 @@
 
 #include "compiler/fusion/old_values.h"
 #include "core/plan/target.h"
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 
 namespace tensord::compiler {
 

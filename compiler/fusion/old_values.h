@@ -4,7 +4,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 
 namespace tensord::compiler {
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "core/plan/target.h"
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 
 namespace tensord::compiler {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "compiler/index/index_map.h"
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 
 namespace tensord::compiler {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "compiler/index/expr.h"
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 #include "tensord/strided_view.h"
 
 namespace tensord::compiler {

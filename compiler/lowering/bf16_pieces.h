@@ -4,7 +4,7 @@
 
 #include <absl/functional/function_ref.h>
 
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler {
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "compiler/index/index_map.h"
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler {
 

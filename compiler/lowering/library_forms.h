@@ -5,7 +5,7 @@
 
 #include "compiler/compiler.h"
 #include "compiler/lowering/product_types.h"
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler {
 

@@ -8,7 +8,7 @@
 
 #include "compiler/index/index_map.h"
 #include "core/plan/target.h"
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler {
 

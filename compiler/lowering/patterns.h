@@ -8,7 +8,7 @@
 
 #include "compiler/index/index_map.h"
 #include "core/plan/activation.h"
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler {
 

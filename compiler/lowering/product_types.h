@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "compiler/compiler.h"
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 
 namespace tensord::compiler {
 

@@ -11,7 +11,7 @@
 
 #include <optional>
 
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler {
 

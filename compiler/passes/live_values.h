@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler {
 

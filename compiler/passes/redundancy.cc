@@ -10,8 +10,8 @@
 
 #include "compiler/index/op_facts.h"
 #include "compiler/passes/passes.h"
+#include "hlo/import/text/printer.h"
 #include "hlo/interpreter/interpreter.h"
-#include "hlo/text/printer.h"
 
 namespace tensord::compiler {
 namespace {

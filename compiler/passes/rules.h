@@ -1,7 +1,7 @@
 // The simplifier's rules, by family. Each gives an instruction's replacement, or null.
 #pragma once
 
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler {
 

@@ -4,7 +4,7 @@
 
 #include "compiler/compiler.h"
 #include "core/plan/plan.h"
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 
 namespace tensord::compiler {
 

@@ -7,7 +7,7 @@
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
 #include "compiler/lowering/product_types.h"
-#include "hlo/errors.h"
+#include "hlo/ir/errors.h"
 
 namespace tensord::compiler {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "compiler/plan/resources.h"
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 
 namespace tensord::compiler {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/index/dims.h"
-#include "hlo/text/printer.h"
+#include "hlo/import/text/printer.h"
 
 namespace tensord::compiler {
 

@@ -8,7 +8,7 @@
 
 #include "core/array/packing.h"
 #include "core/base/status_macros.h"
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
 namespace tensord::compiler {
 namespace {

@@ -10,7 +10,7 @@
 #include "compiler/plan/library_steps.h"
 #include "compiler/plan/liveness.h"
 #include "core/base/status_macros.h"
-#include "hlo/errors.h"
+#include "hlo/ir/errors.h"
 
 namespace tensord::compiler {
 namespace {

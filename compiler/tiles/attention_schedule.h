@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "core/plan/target.h"
-#include "hlo/attributes.h"
+#include "hlo/ir/attributes.h"
 
 namespace tensord::compiler {
 

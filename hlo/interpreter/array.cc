@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
-#include "hlo/shape_inference.h"
+#include "hlo/verify/shape_inference.h"
 
 namespace tensord::hlo::interpreter {
 

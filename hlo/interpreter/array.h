@@ -9,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "hlo/scalar.h"
+#include "hlo/ir/scalar.h"
 #include "tensord/literal.h"
 #include "tensord/strided_view.h"
 

@@ -4,8 +4,8 @@
 #include <complex>
 #include <cstdint>
 
-#include "hlo/module.h"
-#include "hlo/scalar.h"
+#include "hlo/ir/module.h"
+#include "hlo/ir/scalar.h"
 
 namespace tensord::hlo::interpreter {
 

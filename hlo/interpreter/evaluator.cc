@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
-#include "hlo/errors.h"
 #include "hlo/interpreter/elementwise.h"
 #include "hlo/interpreter/kernels.h"
+#include "hlo/ir/errors.h"
 
 namespace tensord::hlo::interpreter {
 namespace {

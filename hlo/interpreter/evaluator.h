@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "hlo/interpreter/array.h"
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 
 namespace tensord::hlo::interpreter {
 

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
-#include "hlo/errors.h"
 #include "hlo/interpreter/evaluator.h"
+#include "hlo/ir/errors.h"
 
 namespace tensord::hlo {
 namespace {

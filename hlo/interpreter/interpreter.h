@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 #include "tensord/literal.h"
 
 namespace tensord::hlo {

@@ -5,7 +5,7 @@
 
 #include "hlo/interpreter/array.h"
 #include "hlo/interpreter/evaluator.h"
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 
 namespace tensord::hlo::interpreter {
 

@@ -4,7 +4,7 @@
 
 #include "core/base/status_macros.h"
 #include "hlo/interpreter/kernels.h"
-#include "hlo/shape_inference.h"
+#include "hlo/verify/shape_inference.h"
 
 namespace tensord::hlo::interpreter {
 namespace {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "hlo/interpreter/kernels.h"
-#include "hlo/shape_inference.h"
+#include "hlo/verify/shape_inference.h"
 
 namespace tensord::hlo::interpreter {
 namespace {

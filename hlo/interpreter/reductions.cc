@@ -6,7 +6,7 @@
 
 #include "hlo/interpreter/elementwise.h"
 #include "hlo/interpreter/kernels.h"
-#include "hlo/shape_inference.h"
+#include "hlo/verify/shape_inference.h"
 
 namespace tensord::hlo::interpreter {
 namespace {

@@ -8,17 +8,17 @@
 #include <vector>
 
 #include "core/base/status_macros.h"
-#include "hlo/composites.h"
-#include "hlo/opcode.h"
-#include "hlo/shape_inference.h"
-#include "hlo/text/fields.h"
+#include "hlo/builder/composites.h"
+#include "hlo/import/text/fields.h"
+#include "hlo/ir/opcode.h"
+#include "hlo/verify/shape_inference.h"
 
 namespace tensord::hlo {
 namespace {
 
 constexpr char kIntroduction[] = R"(# Operations
 
-<!-- Generated from hlo/opcodes.def: build/bin/operations_doc > docs/operations.md -->
+<!-- Generated from hlo/ir/opcodes.def: build/bin/operations_doc > docs/operations.md -->
 
 tensord runs these HLO ops with the meaning that XLA gives them. Each becomes generated code on every
 target (CPU, CUDA and ROCm), unless its row says otherwise. [Programs](programs.md) has the accepted
@@ -61,7 +61,7 @@ An op that is not in the table gives `UNIMPLEMENTED` with its name, as does each
 
 constexpr std::string_view kArities[] = {
 #define OP(opcode, name, arity, ...) #arity,
-#include "hlo/opcodes.def"
+#include "hlo/ir/opcodes.def"
 #undef OP
 };
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "hlo/read.h"
-#include "hlo/text/printer.h"
+#include "hlo/import/read.h"
+#include "hlo/import/text/printer.h"
 
 namespace tensord::hlo {
 

@@ -1,7 +1,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "hlo/stablehlo/reader.h"
+#include "hlo/import/stablehlo/reader.h"
 #include "tests/fuzz/check_program.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -1,7 +1,7 @@
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 
-#include "hlo/text/printer.h"
-#include "hlo/verifier.h"
+#include "hlo/import/text/printer.h"
+#include "hlo/verify/verifier.h"
 #include "tests/support/programs.h"
 #include "tests/support/status_matchers.h"
 

@@ -1,6 +1,6 @@
-#include "hlo/builder.h"
+#include "hlo/builder/builder.h"
 #include "hlo/interpreter/interpreter.h"
-#include "hlo/shape_inference.h"
+#include "hlo/verify/shape_inference.h"
 #include "tests/hlo/one_op.h"
 #include "tests/support/programs.h"
 #include "tests/support/status_matchers.h"

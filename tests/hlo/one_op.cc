@@ -3,7 +3,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
-#include "hlo/text/printer.h"
+#include "hlo/import/text/printer.h"
 #include "tests/support/programs.h"
 
 namespace tensord::hlo {

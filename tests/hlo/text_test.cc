@@ -4,9 +4,9 @@
 #include <random>
 #include <string>
 
-#include "hlo/builder.h"
-#include "hlo/read.h"
-#include "hlo/text/printer.h"
+#include "hlo/builder/builder.h"
+#include "hlo/import/read.h"
+#include "hlo/import/text/printer.h"
 #include "tests/hlo/one_op.h"
 #include "tests/support/programs.h"
 #include "tests/support/status_matchers.h"

@@ -1,12 +1,12 @@
-#include "hlo/verifier.h"
+#include "hlo/verify/verifier.h"
 
 #include <absl/strings/str_cat.h>
 
 #include <string>
 #include <vector>
 
-#include "hlo/builder.h"
-#include "hlo/text/parser.h"
+#include "hlo/builder/builder.h"
+#include "hlo/import/text/parser.h"
 #include "tests/hlo/one_op.h"
 #include "tests/support/programs.h"
 #include "tests/support/status_matchers.h"

@@ -10,8 +10,8 @@
 #include <limits>
 
 #include "core/array/float_format.h"
-#include "hlo/scalar.h"
-#include "hlo/text/values.h"
+#include "hlo/import/text/values.h"
+#include "hlo/ir/scalar.h"
 
 namespace tensord {
 namespace {

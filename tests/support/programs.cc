@@ -2,9 +2,9 @@
 
 #include <utility>
 
+#include "hlo/import/text/parser.h"
 #include "hlo/interpreter/interpreter.h"
-#include "hlo/text/parser.h"
-#include "hlo/verifier.h"
+#include "hlo/verify/verifier.h"
 
 namespace tensord {
 

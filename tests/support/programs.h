@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 #include "tests/support/literals.h"
 
 namespace tensord {

@@ -6,9 +6,9 @@
 
 #include "compiler/expanders/apply.h"
 #include "compiler/expanders/expanders.h"
-#include "hlo/read.h"
-#include "hlo/scalar.h"
-#include "hlo/verifier.h"
+#include "hlo/import/read.h"
+#include "hlo/ir/scalar.h"
+#include "hlo/verify/verifier.h"
 #include "tests/support/programs.h"
 
 namespace tensord::compiler {

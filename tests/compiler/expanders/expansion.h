@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "hlo/module.h"
+#include "hlo/ir/module.h"
 #include "tensord/literal.h"
 
 namespace tensord::compiler {

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "core/array/float_format.h"
-#include "hlo/scalar.h"
+#include "hlo/ir/scalar.h"
 #include "tests/compiler/pipeline/helpers.h"
 
 namespace tensord {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <random>
 
-#include "hlo/scalar.h"
+#include "hlo/ir/scalar.h"
 #include "tests/compiler/pipeline/helpers.h"
 
 namespace tensord {

@@ -1,5 +1,5 @@
 #include "compiler/passes/passes.h"
-#include "hlo/text/printer.h"
+#include "hlo/import/text/printer.h"
 #include "tests/compiler/pipeline/helpers.h"
 
 namespace tensord::compiler {

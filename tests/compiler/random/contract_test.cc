@@ -3,8 +3,8 @@
 
 #include <limits>
 
+#include "hlo/import/text/printer.h"
 #include "hlo/interpreter/interpreter.h"
-#include "hlo/text/printer.h"
 #include "tests/compiler/random/float_program.h"
 #include "tests/compiler/random/seeds.h"
 #include "tests/compiler/run.h"

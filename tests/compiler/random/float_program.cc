@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "hlo/interpreter/interpreter.h"
-#include "hlo/scalar.h"
+#include "hlo/ir/scalar.h"
 
 namespace tensord::random_programs {
 namespace {

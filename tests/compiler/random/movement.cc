@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "hlo/shape_inference.h"
+#include "hlo/verify/shape_inference.h"
 #include "tests/compiler/random/steps.h"
 
 namespace tensord::random_programs {

@@ -2,7 +2,7 @@
 #include <tuple>
 #include <utility>
 
-#include "hlo/shape_inference.h"
+#include "hlo/verify/shape_inference.h"
 #include "tests/compiler/random/steps.h"
 
 namespace tensord::random_programs {

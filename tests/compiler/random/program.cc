@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/base/status_macros.h"
-#include "hlo/text/printer.h"
+#include "hlo/import/text/printer.h"
 #include "tests/compiler/random/steps.h"
 
 namespace tensord::random_programs {

@@ -6,9 +6,9 @@
 
 #include "compiler/compiler.h"
 #include "core/plan/verify_plan.h"
+#include "hlo/import/read.h"
 #include "hlo/interpreter/interpreter.h"
-#include "hlo/read.h"
-#include "hlo/scalar.h"
+#include "hlo/ir/scalar.h"
 #include "tests/compiler/random/program.h"
 #include "tests/compiler/random/seeds.h"
 #include "tests/compiler/run.h"

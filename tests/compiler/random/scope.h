@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "hlo/scalar.h"
+#include "hlo/ir/scalar.h"
 #include "tensord/literal.h"
 #include "tests/compiler/random/dice.h"
 #include "tests/compiler/random/value.h"

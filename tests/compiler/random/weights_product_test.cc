@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "compiler/compiler.h"
-#include "hlo/builder.h"
-#include "hlo/text/printer.h"
+#include "hlo/builder/builder.h"
+#include "hlo/import/text/printer.h"
 #include "tests/compiler/random/dice.h"
 #include "tests/compiler/random/seeds.h"
 #include "tests/compiler/run.h"

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "core/base/file.h"
-#include "hlo/read.h"
+#include "hlo/import/read.h"
 #include "tests/support/programs.h"
 #include "tests/support/status_matchers.h"
 

@@ -1,0 +1,83 @@
+// Turns an artifact's functions and regions into computations.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hlo/builder/builder.h"
+#include "hlo/import/stablehlo/tables.h"
+
+namespace tensord::hlo::stablehlo {
+
+using Ops = std::vector<Op>;
+
+// An op's own attributes, by name.
+class Properties {
+ public:
+  // `names` lists them all in alphabetical order, as they are stored, separated by spaces.
+  Properties(const Operation& operation, std::string_view names, Reading& reading);
+
+  // Another version of the op may lack the attribute.
+  std::optional<AttributeId> Find(std::string_view name) const;
+  AttributeId operator[](std::string_view name) const;
+
+ private:
+  std::vector<std::pair<std::string_view, AttributeId>> entries_;
+};
+
+Properties FunctionProperties(const Operation& function, Reading& reading);
+
+// A computation under construction, and what it holds for each of the artifact's values.
+struct Scope {
+  Builder b;
+  absl::flat_hash_map<ValueId, Op> values = {};
+
+  void Bind(const std::vector<ValueId>& ids, std::span<const Op> ops);
+  // The one value itself, or else a tuple.
+  Op Pack(const Ops& ops) { return ops.size() == 1 ? ops[0] : b.Tuple(ops); }
+  Ops Elements(Op tuple, size_t count);
+};
+
+// After an error it still gives well-formed computations, which are then thrown away.
+class Translator {
+ public:
+  Translator(const Region& module_body, Tables& tables, Reading& reading, Module& module);
+
+  Tables& tables() const { return tables_; }
+  Reading& reading() const { return reading_; }
+
+  // Null, and an error, if there is none.
+  const Operation* FindFunction(std::string_view name);
+  // Translates it when it is first asked for.
+  Computation* Function(std::string_view name);
+  // For a region that cannot be given outer values: a combiner or a comparator.
+  Computation* ClosedRegion(const Region& region, std::string name);
+
+  Scope NewScope(std::string name) { return {Builder(module_, std::move(name))}; }
+  // Translates the region's ops into the scope, and gives what it returns.
+  Ops Body(const Region& region, std::span<const Op> arguments, Scope& scope);
+  Computation* Finish(Scope& scope, Op root);
+
+  // The outer values that these regions must be passed. They make their own small constants.
+  std::vector<ValueId> ValuesToPass(std::span<const Region> regions) const;
+  Ops Use(const std::vector<ValueId>& values, Scope& scope);
+
+ private:
+  Op Lookup(ValueId value, Scope& scope);
+  void Translate(const Operation& operation, Scope& scope);
+
+  Tables& tables_;
+  Reading& reading_;
+  Module& module_;
+  std::map<std::string_view, const Operation*> functions_;
+  std::map<std::string_view, Computation*> translated_;  // Null while in progress.
+  absl::flat_hash_map<ValueId, Op> constants_;
+  int64_t depth_ = 0;
+  bool error_is_located_ = false;
+};
+
+}  // namespace tensord::hlo::stablehlo

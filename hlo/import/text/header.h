@@ -1,0 +1,38 @@
+// The HloModule line: what it says of the entry's layouts and of donation.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/plan/limits.h"
+#include "hlo/import/text/scanner.h"
+#include "hlo/ir/module.h"
+
+namespace tensord::hlo {
+
+struct Header {
+  // A path is the index at each level of a tuple. A parameter's path begins with its number.
+  struct Donor {
+    Scanner::Position position = nullptr;
+    Dims parameter_path;
+    std::optional<Dims> result_path;
+  };
+  struct EntryLayout {
+    Scanner::Position position = nullptr;
+    std::vector<Shape> parameters;
+    Shape result;
+  };
+
+  std::string name;
+  std::vector<Donor> donors;
+  std::optional<EntryLayout> entry_layout;
+};
+
+// The line is optional.
+Header ReadHeader(Scanner& in, const ProgramLimits& limits);
+
+// Once the entry is read. Errors go to the scanner.
+void ApplyHeader(Scanner& in, const Header& header, Module& module);
+
+}  // namespace tensord::hlo
