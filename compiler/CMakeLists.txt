@@ -1,7 +1,7 @@
 add_library(td_rewrite STATIC near_misses.cc rewrite.cc)
 target_link_libraries(td_rewrite PUBLIC td_hlo)
 
-foreach(folder index expanders passes lowering fusion cost codegen tiles attention products plan)
+foreach(folder index expanders passes lowering fusion cost schedule codegen tiles attention products plan)
   add_subdirectory(${folder})
 endforeach()
 

@@ -7,7 +7,8 @@
 
 #include <string>
 
-#include "compiler/compiler.h"
+#include "compiler/job.h"
+#include "core/plan/plan.h"
 #include "hlo/builder/builder.h"
 #include "hlo/ir/module.h"
 

@@ -11,7 +11,7 @@
 #include <thread>
 #include <utility>
 
-#include "backends/cpu/host.h"
+#include "backends/runtime/host.h"
 #include "core/base/status_macros.h"
 #include "server/calls.h"
 #include "server/log.h"

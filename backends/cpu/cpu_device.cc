@@ -10,7 +10,6 @@
 
 #include "backends/cpu/attention.h"
 #include "backends/cpu/compute_pool.h"
-#include "backends/cpu/host.h"
 #include "backends/cpu/kernel_calls.h"
 #include "backends/cpu/matrix_product.h"
 #include "backends/cpu/narrow_product.h"
@@ -21,6 +20,7 @@
 #include "backends/cpu/routines.h"
 #include "backends/cpu/vector_kernels.h"
 #include "backends/lapack/openblas.h"
+#include "backends/runtime/host.h"
 #include "backends/runtime/pooled_device.h"
 #include "backends/runtime/shared_library.h"
 #include "backends/runtime/walker.h"

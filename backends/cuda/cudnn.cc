@@ -11,7 +11,7 @@
 
 #include "backends/cuda/cudnn_graphs.h"
 #include "backends/cuda/cudnn_support.h"
-#include "backends/gpu/rack.h"
+#include "backends/gpu/lending_pool.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::backends {
@@ -213,7 +213,7 @@ class OpenedCudnn final : public Cudnn {
   CudaDriver& driver_;
   int capability_;
   CudnnRunner runner_{api_, driver_};
-  Rack<Owned<cudnnContext>> planning_handles_;
+  LendingPool<Owned<cudnnContext>> planning_handles_;
 };
 
 }  // namespace

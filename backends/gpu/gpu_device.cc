@@ -8,7 +8,7 @@
 #include "backends/gpu/gpu_profiler.h"
 #include "backends/gpu/gpu_program.h"
 #include "backends/gpu/host_routines.h"
-#include "backends/gpu/rack.h"
+#include "backends/gpu/lending_pool.h"
 #include "backends/gpu/staging.h"
 #include "backends/runtime/walker.h"
 #include "core/base/status_macros.h"
@@ -20,7 +20,7 @@ constexpr size_t kMailboxBytes = 4096;
 // Libraries keep some memory for each stream that they have met, so the same few are used again.
 constexpr int kSideStreams = 16;
 
-using Streams = Rack<Owned<OpaqueStream>>;
+using Streams = LendingPool<Owned<OpaqueStream>>;
 
 // All work and all uploads are on one stream, so a pooled block can go to its next owner at once.
 class GpuBlockSource final : public BlockSource {

@@ -9,7 +9,7 @@
 #include "backends/device.h"
 #include "backends/gpu/deciding_graphs.h"
 #include "backends/gpu/driver.h"
-#include "backends/registry.h"
+#include "backends/options.h"
 #include "backends/runtime/kernel_library.h"
 
 namespace tensord::backends {

@@ -7,7 +7,7 @@
 #include <memory>
 #include <span>
 
-#include "backends/gpu/rack.h"
+#include "backends/gpu/lending_pool.h"
 #include "backends/gpu/timeline.h"
 
 namespace tensord::backends {
@@ -31,20 +31,21 @@ class Staging {
     Owned<OpaqueEvent> copied;
   };
 
-  struct Lane {
+  struct Downloader {
     Owned<OpaqueStream> stream;
     std::array<Slot, 2> slots;
   };
 
   absl::Status Fill();
   absl::Status UploadPiece(std::span<const std::byte> piece, std::byte* destination, Slot& slot);
-  absl::Status DownloadOnLane(const std::byte* source, std::span<std::byte> out, Lane& lane);
+  absl::Status DownloadWith(const std::byte* source, std::span<std::byte> out,
+                            Downloader& downloader);
 
   Timeline& timeline_;
   Driver& driver_;
   Owned<std::byte> pinned_;
-  Rack<Slot> upload_slots_;
-  Rack<Lane> download_lanes_;
+  LendingPool<Slot> upload_slots_;
+  LendingPool<Downloader> downloaders_;
 };
 
 }  // namespace tensord::backends

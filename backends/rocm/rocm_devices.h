@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/device.h"
-#include "backends/registry.h"
+#include "backends/options.h"
 #include "backends/runtime/kernel_library.h"
 
 namespace tensord::backends {

@@ -10,7 +10,7 @@
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
 #include "compiler/lowering/attention.h"
-#include "compiler/tiles/attention_schedule.h"
+#include "compiler/schedule/attention_schedule.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::compiler {

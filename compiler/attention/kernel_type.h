@@ -3,7 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include "compiler/attention/match.h"
-#include "compiler/compiler.h"
+#include "compiler/job.h"
 
 namespace tensord::compiler::attention {
 

@@ -9,7 +9,7 @@
 #include "compiler/index/op_facts.h"
 #include "compiler/lowering/kernel_inputs.h"
 #include "compiler/lowering/matrices.h"
-#include "compiler/tiles/attention_schedule.h"
+#include "compiler/schedule/attention_schedule.h"
 
 namespace tensord::compiler::attention {
 

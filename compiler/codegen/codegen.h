@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "compiler/compiler.h"
 #include "compiler/fusion/analysis.h"
+#include "compiler/job.h"
 #include "core/plan/plan.h"
 
 namespace tensord::compiler {

@@ -8,7 +8,7 @@
 
 #include "compiler/codegen/machine.h"
 #include "compiler/codegen/nest.h"
-#include "compiler/codegen/schedule.h"
+#include "compiler/schedule/schedule.h"
 #include "core/plan/plan.h"
 
 namespace tensord::compiler {

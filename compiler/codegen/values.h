@@ -13,7 +13,7 @@
 #include "compiler/codegen/elementwise.h"
 #include "compiler/codegen/nest.h"
 #include "compiler/codegen/rows.h"
-#include "compiler/codegen/schedule.h"
+#include "compiler/schedule/schedule.h"
 
 namespace tensord::compiler {
 

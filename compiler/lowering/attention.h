@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "compiler/compiler.h"
+#include "compiler/job.h"
 #include "compiler/lowering/patterns.h"
 
 namespace tensord::compiler {

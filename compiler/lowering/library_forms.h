@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "compiler/compiler.h"
+#include "compiler/job.h"
 #include "compiler/lowering/product_types.h"
 #include "hlo/builder/builder.h"
 

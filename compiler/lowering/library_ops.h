@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "compiler/compiler.h"
+#include "compiler/job.h"
 #include "compiler/lowering/attention.h"
 #include "compiler/lowering/patterns.h"
 #include "compiler/lowering/ragged_products.h"

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "compiler/compiler.h"
+#include "compiler/job.h"
 #include "hlo/ir/module.h"
 
 namespace tensord::compiler {

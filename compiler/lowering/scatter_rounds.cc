@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <vector>
 
-#include "compiler/codegen/schedule.h"
 #include "compiler/cost/cost_model.h"
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
 #include "compiler/lowering/lowering.h"
+#include "compiler/schedule/schedule.h"
 
 namespace tensord::compiler {
 namespace {

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "compiler/codegen/schedule.h"
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
 #include "compiler/lowering/lowering.h"
 #include "compiler/lowering/matrices.h"
+#include "compiler/schedule/schedule.h"
 #include "core/array/float_format.h"
 
 namespace tensord::compiler {

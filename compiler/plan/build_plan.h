@@ -2,7 +2,7 @@
 
 #include <absl/status/status.h>
 
-#include "compiler/compiler.h"
+#include "compiler/job.h"
 #include "core/plan/plan.h"
 #include "hlo/ir/module.h"
 

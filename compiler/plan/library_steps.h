@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "compiler/compiler.h"
+#include "compiler/job.h"
 #include "core/plan/plan.h"
 #include "hlo/ir/module.h"
 

@@ -5,8 +5,9 @@
 
 #include <vector>
 
-#include "compiler/compiler.h"
+#include "compiler/job.h"
 #include "compiler/plan/resources.h"
+#include "core/plan/plan.h"
 
 namespace tensord::compiler {
 

@@ -6,7 +6,7 @@
 
 #include "compiler/index/op_facts.h"
 #include "compiler/products/products.h"
-#include "compiler/tiles/weights_schedule.h"
+#include "compiler/schedule/weights_schedule.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::compiler {

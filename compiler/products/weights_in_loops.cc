@@ -9,7 +9,7 @@
 #include "compiler/passes/scope.h"
 #include "compiler/products/products.h"
 #include "compiler/products/weights_outliner.h"
-#include "compiler/tiles/weight_layout.h"
+#include "compiler/schedule/weight_layout.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::compiler {

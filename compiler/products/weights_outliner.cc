@@ -2,7 +2,7 @@
 
 #include "compiler/index/dims.h"
 #include "compiler/index/op_facts.h"
-#include "compiler/tiles/weight_layout.h"
+#include "compiler/schedule/weight_layout.h"
 
 namespace tensord::compiler {
 namespace {

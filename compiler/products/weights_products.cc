@@ -13,7 +13,7 @@
 #include "compiler/lowering/ragged_products.h"
 #include "compiler/products/products.h"
 #include "compiler/products/weights_outliner.h"
-#include "compiler/tiles/weights_schedule.h"
+#include "compiler/schedule/weights_schedule.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::compiler {

@@ -7,7 +7,7 @@
 
 #include "compiler/codegen/tasks.h"
 #include "compiler/codegen/values.h"
-#include "compiler/tiles/attention_schedule.h"
+#include "compiler/schedule/attention_schedule.h"
 
 namespace tensord::compiler {
 

@@ -92,12 +92,12 @@ class GpuAttention {
   void LayOutSharedMemory() {
     for (int64_t i = 0; i < spec_.products; ++i) {
       held_.push_back({cores_.SharedAddress(shared_bytes_), spec_.held_tile, sizes_.depths[i]});
-      shared_bytes_ += SharedTile::Bytes(spec_.held_tile, sizes_.depths[i], sizes_.element_bytes);
+      shared_bytes_ += SharedTileBytes(spec_.held_tile, sizes_.depths[i], sizes_.element_bytes);
     }
     for (const int64_t depth : sizes_.depths) {
       first_stage_.push_back(
           {cores_.SharedAddress(shared_bytes_ + stage_bytes_), spec_.streamed_tile, depth});
-      stage_bytes_ += SharedTile::Bytes(spec_.streamed_tile, depth, sizes_.element_bytes);
+      stage_bytes_ += SharedTileBytes(spec_.streamed_tile, depth, sizes_.element_bytes);
     }
     shared_bytes_ += 2 * stage_bytes_;
     for (const Instruction* view : task_.further()) {

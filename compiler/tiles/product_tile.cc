@@ -17,9 +17,8 @@ ProductTile::ProductTile(KernelFunction& function, const ProductTiling& tiling, 
 TensorCores::Operand ProductTile::Staged(int side, bool along_depth, Value slice) {
   const int64_t lines = side == 0 ? ProductTiling::kRows : tiling_.columns();
   Value stage = ir_.CreateURem(slice, ir_.getInt32(tiling_.stages()));
-  Value address =
-      ir_.CreateAdd(cores_.SharedAddress(side * ProductTiling::kRows * SharedTile::kRowBytes),
-                    ir_.CreateMul(stage, ir_.getInt32(tiling_.stage_bytes())));
+  Value address = ir_.CreateAdd(cores_.SharedAddress(side * ProductTiling::kRows * kSharedRowBytes),
+                                ir_.CreateMul(stage, ir_.getInt32(tiling_.stage_bytes())));
   if (along_depth) return {{address, lines, tiling_.slice_depth()}, false};
   return {{address, tiling_.slice_depth(), lines}, true};
 }

@@ -24,10 +24,10 @@ struct ProductTiling {
 
   // wgmma is fastest on wide tiles. mma.sync needs the registers for its operands.
   int64_t columns() const { return std::min<int64_t>(RoundUp(n, 64), use_wgmma ? 256 : 128); }
-  int64_t slice_depth() const { return SharedTile::kRowBytes / ByteWidth(type); }
+  int64_t slice_depth() const { return kSharedRowBytes / ByteWidth(type); }
   // wgmma still reads one stage while the next is begun.
   int stages() const { return kSlicesAhead + (use_wgmma ? 2 : 1); }
-  int64_t stage_bytes() const { return (kRows + columns()) * SharedTile::kRowBytes; }
+  int64_t stage_bytes() const { return (kRows + columns()) * kSharedRowBytes; }
   // The results pass through shared memory. With a longer row, those of a fragment meet in no bank.
   int64_t result_stride() const { return columns() + std::max(16 / ByteWidth(result_type), 8); }
   int64_t shared_bytes() const {

@@ -12,7 +12,7 @@
 namespace tensord::compiler {
 namespace {
 
-constexpr int64_t kRowBytes = SharedTile::kRowBytes;
+constexpr int64_t kRowBytes = kSharedRowBytes;
 constexpr int64_t kUnitBytes = 16;
 constexpr int64_t kStepBytes = 32;  // The depth of one instruction.
 constexpr int64_t kWarpGroupRows = 64;

@@ -13,6 +13,7 @@
 
 #include "compiler/codegen/tasks.h"
 #include "compiler/index/dims.h"
+#include "compiler/schedule/shared_tile.h"
 #include "tensord/element_type.h"
 
 namespace tensord::compiler {
@@ -20,15 +21,9 @@ namespace tensord::compiler {
 // A matrix in shared memory. It is stored in blocks whose rows have 128 bytes, in each of which the
 // 16-byte pieces are permuted so that neither rows nor columns meet in a bank.
 struct SharedTile {
-  static constexpr int64_t kRowBytes = 128;
-
   Value address = nullptr;  // An i32, and a multiple of 1024.
   int64_t rows = 0;         // A multiple of 32.
   int64_t columns = 0;      // Whole pieces.
-
-  static int64_t Bytes(int64_t rows, int64_t columns, int element_bytes) {
-    return rows * RoundUp(columns * element_bytes, kRowBytes);
-  }
 };
 
 // The lanes of a vector, and the 32-bit registers that hold it.

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "compiler/codegen/kernels.h"
-#include "compiler/tiles/weights_schedule.h"
+#include "compiler/schedule/weights_schedule.h"
 
 namespace tensord::compiler {
 

@@ -11,7 +11,8 @@
 #include <string_view>
 #include <vector>
 
-#include "compiler/compiler.h"
+#include "compiler/job.h"
+#include "core/plan/plan.h"
 
 namespace tensord::server {
 

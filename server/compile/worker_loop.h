@@ -3,7 +3,8 @@
 
 #include <absl/status/statusor.h>
 
-#include "compiler/compiler.h"
+#include "compiler/job.h"
+#include "core/plan/plan.h"
 
 namespace tensord::server {
 

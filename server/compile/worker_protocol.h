@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "compiler/compiler.h"
+#include "compiler/job.h"
 
 namespace tensord::server {
 

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "backends/cpu/host.h"
+#include "backends/runtime/host.h"
 #include "tests/backends/device_test.h"
 #include "tests/support/scratch_folder.h"
 

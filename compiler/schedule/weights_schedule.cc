@@ -1,4 +1,4 @@
-#include "compiler/tiles/weights_schedule.h"
+#include "compiler/schedule/weights_schedule.h"
 
 #include <algorithm>
 #include <numeric>

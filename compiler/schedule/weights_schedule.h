@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "compiler/tiles/weight_layout.h"
+#include "compiler/schedule/weight_layout.h"
 #include "core/plan/target.h"
 
 namespace tensord::compiler {

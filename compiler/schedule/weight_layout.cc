@@ -1,4 +1,4 @@
-#include "compiler/tiles/weight_layout.h"
+#include "compiler/schedule/weight_layout.h"
 
 #include <absl/container/flat_hash_map.h>
 

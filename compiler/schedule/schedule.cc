@@ -1,4 +1,4 @@
-#include "compiler/codegen/schedule.h"
+#include "compiler/schedule/schedule.h"
 
 #include <algorithm>
 #include <bit>

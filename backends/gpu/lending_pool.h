@@ -12,11 +12,11 @@ namespace tensord::backends {
 
 // A few things that threads borrow. Thread-safe.
 template <typename T>
-class Rack {
+class LendingPool {
  public:
   enum class First : uint8_t { kLongestUnused, kLastUsed };
 
-  explicit Rack(First first = First::kLongestUnused) : first_(first) {}
+  explicit LendingPool(First first = First::kLongestUnused) : first_(first) {}
 
   void Put(T item) {
     const std::lock_guard lock(mutex_);

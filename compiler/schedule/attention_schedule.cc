@@ -1,10 +1,10 @@
-#include "compiler/tiles/attention_schedule.h"
+#include "compiler/schedule/attention_schedule.h"
 
 #include <algorithm>
 
-#include "compiler/codegen/schedule.h"
 #include "compiler/index/dims.h"
-#include "compiler/tiles/tensor_cores.h"
+#include "compiler/schedule/schedule.h"
+#include "compiler/schedule/shared_tile.h"
 
 namespace tensord::compiler {
 namespace {
@@ -21,7 +21,7 @@ bool FitsSharedMemory(const AttentionSizes& sizes, const hlo::AttentionSpec& spe
   int64_t bytes = kSharedBytesForFurtherValues;
   for (int i = 0; i < 2; ++i) {
     const int64_t rows = 2 * spec.streamed_tile + (i < spec.products ? spec.held_tile : 0);
-    bytes += SharedTile::Bytes(rows, sizes.depths[i], sizes.element_bytes);
+    bytes += SharedTileBytes(rows, sizes.depths[i], sizes.element_bytes);
   }
   return bytes <= target.shared_bytes;
 }

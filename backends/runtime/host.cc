@@ -1,4 +1,4 @@
-#include "backends/cpu/host.h"
+#include "backends/runtime/host.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>

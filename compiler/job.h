@@ -1,0 +1,25 @@
+// What to compile, and for what.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/plan/limits.h"
+#include "core/plan/target.h"
+#include "tensord/compile_options.h"
+
+namespace tensord::compiler {
+
+struct Job {
+  std::string program;  // HLO text or a StableHLO portable artifact.
+  CompileOptions options;
+  Target target;
+  ProgramLimits limits;
+  // The call_id of each step that a library refused; these become generated code.
+  std::vector<int32_t> refused_calls;
+  // How many threads may generate code. The plan's meaning does not depend on it.
+  int32_t threads = 1;
+};
+
+}  // namespace tensord::compiler
