@@ -1,4 +1,5 @@
-td_library(td_client PRECOMPILE <tensord/v1/tensord.pb.h> <condition_variable> <deque> <thread>)
+td_library(td_client FOLDERS link bulk discovery remote api
+           PRECOMPILE <tensord/v1/tensord.pb.h> <condition_variable> <deque> <thread>)
 target_include_directories(td_client PUBLIC include)
 target_link_libraries(td_client PUBLIC td_core PRIVATE td_proto PkgConfig::grpcpp absl::time)
 

@@ -5,8 +5,8 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
-#include "client/profiles.h"
-#include "client/servers.h"
+#include "client/discovery/profiles.h"
+#include "client/discovery/servers.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::cli {

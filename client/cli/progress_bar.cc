@@ -8,9 +8,9 @@
 #include <cstdio>
 #include <utility>
 
+#include "client/bulk/traffic.h"
 #include "client/cli/output.h"
 #include "client/cli/stopwatch.h"
-#include "client/traffic.h"
 
 namespace tensord::cli {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
-#include "client/pending.h"
+#include "client/link/pending.h"
 #include "core/base/status_macros.h"
 #include "proto/wire/protocol.h"
 #include "tensord/admin.h"

@@ -1,7 +1,7 @@
 // Recorded values as the arguments of executables.
-#include "client/cluster.h"
 #include "client/graph/evaluate.h"
 #include "client/graph/node.h"
+#include "client/remote/cluster.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::graph {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "client/graph/program.h"
-#include "client/process.h"
+#include "client/link/process.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::graph {

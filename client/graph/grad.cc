@@ -9,7 +9,7 @@
 #include "client/graph/growth.h"
 #include "client/graph/record.h"
 #include "client/graph/subgraph.h"
-#include "client/process.h"
+#include "client/link/process.h"
 #include "tensord/ops.h"
 #include "tensord/transforms.h"
 #include "tensord/views.h"

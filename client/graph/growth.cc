@@ -7,7 +7,7 @@
 
 #include "client/graph/evaluate.h"
 #include "client/graph/subgraph.h"
-#include "client/process.h"
+#include "client/link/process.h"
 
 namespace tensord::graph {
 namespace {

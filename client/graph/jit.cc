@@ -10,7 +10,7 @@
 #include "client/graph/lru_cache.h"
 #include "client/graph/program.h"
 #include "client/graph/record.h"
-#include "client/process.h"
+#include "client/link/process.h"
 #include "core/base/status_macros.h"
 #include "tensord/transforms.h"
 

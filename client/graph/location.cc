@@ -5,9 +5,9 @@
 #include <ranges>
 #include <vector>
 
-#include "client/cluster.h"
 #include "client/graph/lru_cache.h"
 #include "client/graph/node.h"
+#include "client/remote/cluster.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::graph {

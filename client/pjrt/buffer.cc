@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include "client/link/process.h"
 #include "client/pjrt/event.h"
 #include "client/pjrt/table.h"
 #include "client/pjrt/values.h"
-#include "client/process.h"
 #include "core/array/packing.h"
 #include "core/base/status_macros.h"
 

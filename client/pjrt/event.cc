@@ -6,7 +6,7 @@
 #include <map>
 #include <utility>
 
-#include "client/pending.h"
+#include "client/link/pending.h"
 #include "client/pjrt/host_callbacks.h"
 #include "client/pjrt/signal_relay.h"
 #include "client/pjrt/table.h"

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/link/process.h"
 #include "client/pjrt/buffer.h"
 #include "client/pjrt/event.h"
 #include "client/pjrt/executable.h"
@@ -14,7 +15,6 @@
 #include "client/pjrt/interrupts.h"
 #include "client/pjrt/signal_relay.h"
 #include "client/pjrt/table.h"
-#include "client/process.h"
 #include "core/base/status_macros.h"
 #include "tensord/execution.h"
 

@@ -7,10 +7,10 @@
 #include <thread>
 #include <utility>
 
+#include "client/link/process.h"
 #include "client/pjrt/event.h"
 #include "client/pjrt/interpreter_lock.h"
 #include "client/pjrt/signal_relay.h"
-#include "client/process.h"
 
 namespace tensord::pjrt {
 namespace {

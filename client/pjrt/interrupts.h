@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "client/queued_work.h"
+#include "client/remote/queued_work.h"
 #include "tensord/call_options.h"
 #include "tensord/client.h"
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "client/link/process.h"
 #include "client/pjrt/adoption.h"
 #include "client/pjrt/buffer.h"
 #include "client/pjrt/client.h"
@@ -14,7 +15,6 @@
 #include "client/pjrt/interrupts.h"
 #include "client/pjrt/table.h"
 #include "client/pjrt/values.h"
-#include "client/process.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::pjrt {

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "client/cluster.h"
+#include "client/remote/cluster.h"
 #include "server/daemon/flags.h"
 
 // c-ares 1.18 leaks the name "localhost" when gRPC resolves it.

@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "client/profiles.h"
+#include "client/discovery/profiles.h"
 #include "tests/client/fixture.h"
 
 namespace tensord {

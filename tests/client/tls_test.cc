@@ -1,7 +1,7 @@
 // From `tensord init` to a client with a profile, and the guards on the way.
 #include <tensord/admin.h>
 
-#include "client/servers.h"
+#include "client/discovery/servers.h"
 #include "core/base/file.h"
 #include "server/daemon/flags.h"
 #include "tests/client/secrets_fixture.h"

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "client/grpc_transport.h"
+#include "client/link/grpc_transport.h"
 #include "proto/wire/convert.h"
 
 namespace tensord {

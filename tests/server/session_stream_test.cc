@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "client/endpoint.h"
+#include "client/link/endpoint.h"
 #include "proto/wire/posix.h"
 #include "tests/server/harness/tenants.h"
 #include "tests/server/raw_client.h"

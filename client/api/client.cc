@@ -1,0 +1,193 @@
+#include "tensord/client.h"
+
+#include <utility>
+
+#include "client/link/grpc_transport.h"
+#include "client/remote/cluster.h"
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
+#include "proto/wire/protocol.h"
+
+namespace tensord {
+namespace client {
+namespace {
+
+using DeviceLists = std::vector<std::pair<Connection*, v1::ListDevicesReply>>;
+
+// The reply of each server that is not lost. Fails if all are.
+absl::StatusOr<DeviceLists> AskForDevices(const Cluster& cluster, const CallOptions& call) {
+  TD_RETURN_IF_ERROR(CheckNotForked());
+  DeviceLists lists;
+  absl::Status failure;
+  for (const auto& connection : cluster.connections()) {
+    v1::Request request;
+    request.mutable_list_devices();
+    const absl::StatusOr<v1::Reply> reply = connection->Ask(request, call);
+    if (!reply.ok()) {
+      TD_RETURN_IF_ERROR(Interruption(call));
+      failure.Update(reply.status());
+      continue;
+    }
+    lists.emplace_back(connection.get(), reply->list_devices());
+  }
+  if (lists.empty()) TD_RETURN_IF_ERROR(failure);
+  return lists;
+}
+
+absl::StatusOr<std::vector<DeviceInfo>> ListLiveDevices(const Cluster& cluster,
+                                                        const CallOptions& call) {
+  TD_ASSIGN_OR_RETURN(const DeviceLists lists, AskForDevices(cluster, call));
+  std::vector<DeviceInfo> devices;
+  for (const auto& [connection, list] : lists) {
+    for (const v1::Device& proto : list.devices()) {
+      TD_ASSIGN_OR_RETURN(const auto* device, cluster.FindRemote(*connection, proto.name()));
+      devices.push_back(MakeDeviceInfo(proto, *device));
+    }
+  }
+  return devices;
+}
+
+absl::StatusOr<std::vector<DeviceFault>> ListFaults(const Cluster& cluster,
+                                                    const CallOptions& call) {
+  TD_ASSIGN_OR_RETURN(const DeviceLists lists, AskForDevices(cluster, call));
+  std::vector<DeviceFault> faults;
+  for (const auto& [connection, list] : lists) {
+    for (const v1::DeviceFault& fault : list.faults()) {
+      faults.push_back({fault.name(), fault.cause(), connection->link().endpoint().name});
+    }
+  }
+  return faults;
+}
+
+absl::StatusOr<Tensor> UploadTo(const std::shared_ptr<Cluster>& cluster, HostArray array,
+                                std::string_view device_name, const CallOptions& call) {
+  TD_ASSIGN_OR_RETURN(const RemoteDevice* device, cluster->Find(device_name, call));
+  return UploadArray(cluster, std::move(array), *device, call);
+}
+
+// `request` has its destination.
+absl::StatusOr<v1::Reply> AskToCompile(Connection& connection, v1::Request& request,
+                                       std::string_view program, const CompileOptions& options,
+                                       const CallOptions& call) {
+  // The daemon would not read a much larger message, and that would end the session.
+  const int64_t max_bytes = connection.link().welcome().max_program_bytes();
+  if (std::ssize(program) > max_bytes) return wire::ProgramTooLarge(std::ssize(program), max_bytes);
+  TD_RETURN_IF_ERROR(connection.link().WaitForRoom(call));
+  request.mutable_compile()->set_program(program.data(), program.size());
+  *request.mutable_compile()->mutable_options() = wire::ToProto(options);
+  return connection.Ask(request, call);
+}
+
+absl::StatusOr<ProgramInfo> ReadProgramInfo(const v1::CompileReply& reply) {
+  TD_ASSIGN_OR_RETURN(Signature signature, wire::FromProto(reply.signature()));
+  return ProgramInfo{.signature = std::move(signature),
+                     .statistics = wire::FromProto(reply.statistics()),
+                     .optimized_hlo = reply.optimized_hlo(),
+                     .scratch_bytes = reply.scratch_bytes(),
+                     .from_cache = reply.from_cache()};
+}
+
+absl::StatusOr<Executable> CompileAndLoad(const std::shared_ptr<Cluster>& cluster,
+                                          std::string_view text, const CompileOptions& options,
+                                          std::string_view device_name, const CallOptions& call) {
+  TD_ASSIGN_OR_RETURN(const RemoteDevice* device, cluster->Find(device_name, call));
+  v1::Request request;
+  request.mutable_compile()->set_device(device->remote_name);
+  TD_ASSIGN_OR_RETURN(const v1::Reply reply,
+                      AskToCompile(*device->connection, request, text, options, call));
+  auto program = std::make_shared<RemoteProgram>(cluster, *device, reply.compile().program());
+  TD_ASSIGN_OR_RETURN(program->info, ReadProgramInfo(reply.compile()));
+  program->time = std::make_shared<ProgramTime>(reply.compile());
+  program->parameters = Shape::Tuple(program->info.signature.parameters).Leaves();
+  for (Shape& leaf : program->info.signature.result.Leaves()) {
+    program->results.push_back(std::make_shared<Shape>(std::move(leaf)));
+  }
+  return Access::MakeExecutable(std::move(program));
+}
+
+absl::StatusOr<ProgramInfo> CompileOnly(const Cluster& cluster, std::string_view text,
+                                        std::string_view target, const CompileOptions& options,
+                                        const CallOptions& call) {
+  TD_RETURN_IF_ERROR(CheckNotForked());
+  v1::Request request;
+  request.mutable_compile()->set_target(wire::ValidUtf8(target));
+  TD_ASSIGN_OR_RETURN(const v1::Reply reply,
+                      AskToCompile(*cluster.connections()[0], request, text, options, call));
+  return ReadProgramInfo(reply.compile());
+}
+
+absl::Status SynchronizeAll(const Cluster& cluster, const CallOptions& call) {
+  TD_RETURN_IF_ERROR(CheckNotForked());
+  absl::Status status;
+  std::vector<std::shared_ptr<Pending>> waits;
+  for (const auto& connection : cluster.connections()) {
+    v1::Request request;
+    request.mutable_wait();
+    const auto started = connection->Start(request, CancelEverything());
+    started.ok() ? waits.push_back(*started) : status.Update(started.status());
+  }
+  for (const auto& wait : waits) status.Update(wait->Wait(call));
+  return status;
+}
+
+}  // namespace
+}  // namespace client
+
+std::string_view Version() { return wire::ReleaseVersion(); }
+
+Result<Client> Client::Connect(const ClientOptions& options, const CallOptions& call) {
+  auto cluster = client::Cluster::Connect(options, client::MakeGrpcTransport(), call);
+  if (!cluster.ok()) return FromAbsl(cluster.status());
+  return Client(*std::move(cluster));
+}
+
+const std::vector<DeviceInfo>& Client::devices() const { return cluster_->devices(); }
+
+Result<std::vector<DeviceInfo>> Client::ListDevices(const CallOptions& call) const {
+  return FromAbsl(client::ListLiveDevices(*cluster_, call));
+}
+
+Result<std::vector<DeviceFault>> Client::ListDeviceFaults(const CallOptions& call) const {
+  return FromAbsl(client::ListFaults(*cluster_, call));
+}
+
+const std::string& Client::default_device() const { return cluster_->default_device(); }
+
+Result<Tensor> Client::Upload(const Literal& literal, std::string_view device,
+                              const CallOptions& call) const {
+  return Upload(client::OwningArray(literal), device, call);
+}
+
+Result<Tensor> Client::Upload(HostArray array, std::string_view device,
+                              const CallOptions& call) const {
+  return FromAbsl(client::UploadTo(cluster_, std::move(array), device, call));
+}
+
+Result<Executable> Client::Compile(std::string_view program, const CompileOptions& options,
+                                   std::string_view device, const CallOptions& call) const {
+  return FromAbsl(client::CompileAndLoad(cluster_, program, options, device, call));
+}
+
+Result<ProgramInfo> Client::CompileForTarget(std::string_view program, std::string_view target,
+                                             const CompileOptions& options,
+                                             const CallOptions& call) const {
+  return FromAbsl(client::CompileOnly(*cluster_, program, target, options, call));
+}
+
+Status Client::Synchronize(const CallOptions& call) const {
+  return FromAbsl(client::SynchronizeAll(*cluster_, call));
+}
+
+void Client::Cancel() const {
+  if (client::InForkedChild()) return;
+  for (const auto& connection : cluster_->connections()) {
+    client::SendCancel(connection->link(), client::CancelEverything());
+  }
+}
+
+void Client::Close() const {
+  if (client::InForkedChild()) return;
+  for (const auto& connection : cluster_->connections()) connection->Close();
+}
+
+}  // namespace tensord
