@@ -17,10 +17,10 @@
 
 #include "core/base/status_macros.h"
 #include "core/plan/plan_codec.h"
-#include "server/compile/channel.h"
 #include "server/compile/process_memory.h"
 #include "server/compile/sandbox.h"
 #include "server/compile/worker_protocol.h"
+#include "server/compile/worker_socket.h"
 
 namespace tensord::server {
 namespace {

@@ -11,8 +11,8 @@
 #include <string_view>
 
 #include "core/base/file.h"
-#include "server/compile/channel.h"
 #include "server/compile/worker_protocol.h"
+#include "server/compile/worker_socket.h"
 
 namespace tensord::server {
 

@@ -13,7 +13,7 @@
 
 #include "proto/wire/posix.h"
 #include "server/daemon/ip_endpoint.h"
-#include "server/log.h"
+#include "server/telemetry/log.h"
 
 namespace tensord::server {
 namespace {

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/log.h"
+#include "server/telemetry/log.h"
 
 namespace tensord::server {
 namespace {

@@ -11,8 +11,8 @@
 
 #include "proto/wire/address.h"
 #include "server/daemon/tls.h"
-#include "server/log.h"
-#include "server/options.h"
+#include "server/runtime/options.h"
+#include "server/telemetry/log.h"
 
 namespace tensord::server {
 

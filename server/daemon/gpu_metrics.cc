@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "backends/runtime/shared_library.h"
-#include "server/metric_snapshot.h"
+#include "server/telemetry/metric_snapshot.h"
 
 namespace tensord::server {
 namespace {

@@ -1,7 +1,7 @@
 // Utilisation, power and temperature of NVIDIA's GPUs.
 #pragma once
 
-#include "server/metrics.h"
+#include "server/telemetry/metrics.h"
 
 namespace tensord::server {
 

@@ -14,8 +14,8 @@
 #include "proto/wire/grpc_bytes.h"
 #include "proto/wire/protocol.h"
 #include "server/daemon/acceptor.h"
-#include "server/log.h"
-#include "server/service.h"
+#include "server/rpc/service.h"
+#include "server/telemetry/log.h"
 
 namespace tensord::server {
 namespace {

@@ -22,7 +22,7 @@
 #include "server/daemon/grpc_methods.h"
 #include "server/daemon/limited_warnings.h"
 #include "server/daemon/shared_memory_server.h"
-#include "server/log.h"
+#include "server/telemetry/log.h"
 
 namespace tensord::server {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "server/daemon/daemon_options.h"
 #include "server/daemon/system_limits.h"
-#include "server/service.h"
+#include "server/rpc/service.h"
 
 namespace tensord::server {
 

@@ -1,6 +1,6 @@
 #include "server/daemon/limited_warnings.h"
 
-#include "server/log.h"
+#include "server/telemetry/log.h"
 
 namespace tensord::server {
 namespace {

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "proto/wire/address.h"
-#include "server/service.h"
+#include "server/rpc/service.h"
 
 namespace tensord::server {
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/log.h"
+#include "server/telemetry/log.h"
 
 namespace tensord::server {
 namespace {

@@ -13,7 +13,7 @@
 
 #include "server/daemon/listen.h"
 #include "server/daemon/socket_owner.h"
-#include "server/service.h"
+#include "server/rpc/service.h"
 
 namespace tensord::server {
 

@@ -16,7 +16,7 @@
 
 #include "core/base/file.h"
 #include "core/base/status_macros.h"
-#include "server/log.h"
+#include "server/telemetry/log.h"
 
 namespace tensord::server {
 namespace {

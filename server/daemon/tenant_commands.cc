@@ -8,8 +8,8 @@
 #include "proto/settings/settings.h"
 #include "proto/wire/protocol.h"
 #include "server/daemon/setup.h"
-#include "server/random_text.h"
-#include "server/tenants_file.h"
+#include "server/tenancy/random_text.h"
+#include "server/tenancy/tenants_file.h"
 
 namespace tensord::server {
 namespace {

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "server/service.h"
+#include "server/rpc/service.h"
 #include "tests/server/harness/child_process.h"
 #include "tests/server/harness/memory_transport.h"
 #include "tests/server/harness/programs.h"

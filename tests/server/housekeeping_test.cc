@@ -1,5 +1,5 @@
 // What the daemon frees by itself, and no client can see.
-#include "server/tenants.h"
+#include "server/tenancy/tenants.h"
 #include "tests/server/harness/child_process.h"
 #include "tests/server/harness/tenants.h"
 #include "tests/support/scratch_folder.h"

@@ -2,8 +2,8 @@
 #include <future>
 
 #include "backends/registry.h"
-#include "server/job_threads.h"
-#include "server/open_fillings.h"
+#include "server/runtime/job_threads.h"
+#include "server/session/pending_writes.h"
 #include "tests/server/harness/tenants.h"
 #include "tests/server/raw_client.h"
 

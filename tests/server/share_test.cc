@@ -1,12 +1,12 @@
 // The order of turns, with made-up times.
-#include "server/share.h"
+#include "server/runtime/share.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <deque>
 
-#include "server/executor.h"
+#include "server/runtime/executor.h"
 
 namespace tensord::server {
 namespace {

@@ -1,0 +1,132 @@
+#include "server/runtime/holdings.h"
+
+#include <unordered_set>
+#include <utility>
+
+#include "core/base/status_macros.h"
+
+namespace tensord::server {
+namespace {
+
+bool FreesEnough(const Holdings& holdings, const SessionSet& ended, Amounts missing) {
+  for (const auto& [holders, amounts] : holdings) {
+    if (!std::ranges::all_of(holders, [&](uint64_t holder) { return ended.contains(holder); })) {
+      continue;
+    }
+    for (const auto& [resource, amount] : amounts) {
+      if (const auto found = missing.find(resource); found != missing.end()) {
+        found->second -= amount;
+      }
+    }
+  }
+  return std::ranges::all_of(missing, [](const auto& rest) { return rest.second <= 0; });
+}
+
+}  // namespace
+
+SessionHoldings::SessionHoldings(uint64_t session,
+                                 std::map<const backends::Device*, DeviceUsage>& devices)
+    : session_(session) {
+  for (auto& [device, usage] : devices) devices_[device].account = &usage.memory;
+}
+
+absl::StatusOr<std::shared_ptr<backends::Memory>> SessionHoldings::Allocate(
+    backends::Device& device, int64_t bytes) {
+  OnDevice& held = devices_.at(&device);
+  TD_ASSIGN_OR_RETURN(std::unique_ptr<backends::Memory> memory,
+                      device.Allocate(bytes, held.account));
+  const MemorySize size = MemorySize::OfBlock(bytes);
+  held.bytes += size.bytes;
+  held.charged_bytes += size.charged_bytes;
+  return std::shared_ptr<backends::Memory>(
+      memory.release(), [self = shared_from_this(), &held, size](backends::Memory* freed) {
+        delete freed;
+        held.bytes -= size.bytes;
+        held.charged_bytes -= size.charged_bytes;
+      });
+}
+
+absl::StatusOr<Quota::Ticket> SessionHoldings::Take(Quota& quota, int64_t amount) {
+  TD_ASSIGN_OR_RETURN(Quota::Ticket ticket, quota.Take(amount));
+  CountTicket(quota, amount);
+  return Quota::Ticket(&quota, [self = shared_from_this(), ticket = std::move(ticket),
+                                amount](const Quota* returned) mutable {
+    ticket.reset();
+    self->CountTicket(*returned, -amount);
+  });
+}
+
+void SessionHoldings::CountTicket(const Quota& quota, int64_t amount) {
+  const std::lock_guard lock(mutex_);
+  tickets_[&quota] += amount;
+}
+
+Amounts SessionHoldings::Count() const {
+  const std::lock_guard lock(mutex_);
+  Amounts amounts = tickets_;
+  for (const auto& [device, held] : devices_) {
+    amounts[device] = held.bytes;
+    amounts[held.account] = held.charged_bytes;
+  }
+  return amounts;
+}
+
+Amounts SessionHoldings::AmountsOfBlock(const backends::Device& device, int64_t bytes) const {
+  const MemorySize size = MemorySize::OfBlock(bytes);
+  return {{&device, size.bytes}, {&AccountOn(device), size.charged_bytes}};
+}
+
+void SharedHoldings::Add(const std::shared_ptr<const void>& object, const Amounts& amounts,
+                         const std::shared_ptr<const SessionHoldings>& holder, bool counted) {
+  const std::lock_guard lock(mutex_);
+  if (entries_.size() >= sweep_at_) {
+    std::erase_if(entries_, [](const auto& entry) { return entry.second.object.expired(); });
+    sweep_at_ = 2 * entries_.size() + 16;
+  }
+  Entry& entry = entries_[object.get()];
+  if (entry.object.expired()) entry = {object, amounts, counted ? holder->session() : kNoSession};
+  std::erase_if(entry.holders, [&](const auto& known) {
+    const auto alive = known.lock();
+    return alive == nullptr || alive == holder;
+  });
+  entry.holders.push_back(holder);
+}
+
+Holdings SharedHoldings::Apportion(std::map<uint64_t, Amounts> sessions,
+                                   const std::unordered_set<const void*>& named) const {
+  Holdings holdings;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [address, entry] : entries_) {
+    if (entry.object.expired()) continue;
+    SessionSet holders;
+    for (const auto& known : entry.holders) {
+      const auto holder = known.lock();
+      if (holder != nullptr && sessions.contains(holder->session())) {
+        holders.insert(holder->session());
+      }
+    }
+    const auto counter = sessions.find(entry.counted_by);
+    const bool can_be_freed = !holders.empty() && !named.contains(address);
+    for (const auto& [resource, amount] : entry.amounts) {
+      if (counter != sessions.end()) counter->second[resource] -= amount;
+      if (can_be_freed) holdings[holders][resource] += amount;
+    }
+  }
+  for (const auto& [session, amounts] : sessions) {
+    for (const auto& [resource, amount] : amounts) holdings[{session}][resource] += amount;
+  }
+  return holdings;
+}
+
+SessionSet ChooseSessionsToEnd(const Holdings& holdings, const std::vector<uint64_t>& candidates,
+                               const Amounts& missing) {
+  SessionSet ended(candidates.begin(), candidates.end());
+  if (!FreesEnough(holdings, ended, missing)) return {};
+  for (auto spared = candidates.rbegin(); spared != candidates.rend(); ++spared) {
+    ended.erase(*spared);
+    if (!FreesEnough(holdings, ended, missing)) ended.insert(*spared);
+  }
+  return ended;
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,38 @@
+// What all sessions share.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "server/runtime/daemon_limits.h"
+#include "server/runtime/devices.h"
+#include "server/runtime/job_threads.h"
+#include "server/runtime/options.h"
+#include "server/session/programs.h"
+#include "server/telemetry/metrics.h"
+
+namespace tensord::server {
+
+// End all sessions before destroying it. The options and devices must outlive it.
+struct Machine {
+  Machine(const ServiceOptions& settings, const OwnedDevices& owned,
+          std::unique_ptr<CompileService> compiler)
+      : options(settings),
+        limits(settings),
+        devices(owned, settings.device_faults),
+        programs(std::move(compiler), settings) {}
+  // Tasks submit jobs and jobs wake lanes, so the executors stop first but are destroyed last.
+  ~Machine() { devices.StopExecutors(); }
+
+  const ServiceOptions& options;
+  const DaemonLimits limits;
+  Metrics metrics;
+  DeviceSet devices;
+  ProgramLoader programs;
+  // These threads mostly wait for the compile service, which has its own limit.
+  JobThreads compile_threads{64};
+  // For copies between devices, and for files.
+  JobThreads copy_threads{4};
+};
+
+}  // namespace tensord::server

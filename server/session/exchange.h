@@ -1,0 +1,58 @@
+// Carries the values of an execution's `send` and `recv` ops between it and its client.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "backends/device.h"
+#include "server/runtime/executor.h"
+#include "server/session/call.h"
+
+namespace tensord::server {
+
+// The protocol's ExchangeRequest describes it. The session calls Open, on any thread; the
+// execution's task calls the rest.
+class Exchange {
+ public:
+  explicit Exchange(std::weak_ptr<Lane> lane) : lane_(std::move(lane)) {}
+
+  // Takes the request's data, and answers `call` when there is something to tell.
+  absl::Status Open(v1::ExchangeRequest& request, const CallPtr& call);
+
+  // Advances the execution and serves its transfers. kDone means that all its work is issued and
+  // that the client has dealt with all that it sent.
+  absl::StatusOr<Progress> Drive(backends::Execution& execution, Clock::time_point end_of_turn,
+                                 const Signature& signature);
+  void End();
+
+ private:
+  absl::StatusOr<Progress> Advance(backends::Execution& execution, Clock::time_point end_of_turn,
+                                   const Signature& signature);
+  // True once the whole value has moved.
+  absl::StatusOr<bool> Send(backends::Execution& execution);
+  absl::StatusOr<bool> Receive(backends::Execution& execution);
+  // Under the lock.
+  void Flush();
+
+  const std::weak_ptr<Lane> lane_;
+  bool issued_ = false;
+  int64_t moved_ = 0;  // Bytes of the current transfer.
+
+  std::mutex mutex_;
+  CallPtr open_;
+  v1::ExchangeReply outbox_;
+  int64_t outbox_bytes_ = 0;
+  bool asked_ = false;  // The client's next request brings data.
+  std::optional<std::string> received_;
+  bool ended_ = false;
+};
+
+// Tells the client that the execution has ended.
+void ReplyEnded(Call& call);
+
+}  // namespace tensord::server

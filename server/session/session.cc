@@ -1,0 +1,403 @@
+#include "server/session/session.h"
+
+#include <absl/container/inlined_vector.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <limits>
+#include <span>
+#include <utility>
+
+#include "core/base/status_macros.h"
+#include "proto/wire/convert.h"
+#include "server/runtime/out_of_memory.h"
+
+namespace tensord::server {
+namespace {
+
+// The new handles that the client has picked for the request's results. They lie in the request, or
+// in `single`, since a copy of a long list might not fit in memory.
+std::span<const uint64_t> HandlesChosenIn(const v1::Request& request, uint64_t& single) {
+  if (request.has_execute()) {
+    const auto& results = request.execute().results();
+    return {results.data(), static_cast<size_t>(results.size())};
+  }
+  single = request.has_copy() ? request.copy().result() : request.upload().tensor();
+  return {&single, single == 0 ? 0U : 1U};
+}
+
+// Other requests wait for work, or free what it holds, and so no quota refuses them.
+bool AddsWork(const v1::Request& request) {
+  return request.has_execute() || request.has_upload() || request.has_copy() ||
+         request.has_compile() || request.has_load_weights();
+}
+
+void CancelCall(const std::weak_ptr<Call>& open, const absl::Status& reason) {
+  const CallPtr call = open.lock();
+  if (call == nullptr) return;
+  call->Fail(reason);
+  if (call->stop) call->stop(reason);
+  if (const auto buffer = call->filling.lock()) buffer->Set(reason);
+}
+
+absl::Status FinishWait(v1::Reply& reply) {
+  reply.mutable_wait();
+  return {};
+}
+
+}  // namespace
+
+void DescribeTensor(const Shape& shape, const backends::Device& device, v1::TensorInfo& info) {
+  *info.mutable_shape() = wire::ToArrayProto(shape);
+  info.set_device(device.info().name);
+}
+
+void ReplyWhenComputed(backends::Device& device, Call& call, Answer::Finish finish) {
+  const absl::StatusOr<std::shared_ptr<backends::Event>> event = device.Record();
+  if (!event.ok()) return call.Fail(event.status());
+  if (*event == nullptr) return call.Reply(std::move(finish));
+  call.Reply(
+      [event = *event, finish = std::move(finish)](v1::Reply& reply) {
+        TD_RETURN_IF_ERROR(event->Wait());
+        return finish(reply);
+      },
+      /*waits_for_device=*/true, *event);
+}
+
+Session::Session(Machine& machine, Allotment& allotment, Oversight& oversight, Reclaimer reclaimer)
+    : machine_(machine),
+      allotment_(allotment),
+      oversight_(oversight),
+      reclaimer_(std::move(reclaimer)),
+      transfers_(std::make_shared<Transfers>(machine.options.max_handles, allotment.handles,
+                                             allotment.traffic)),
+      handles_(machine.options.max_handles, allotment.handles) {}
+
+void Session::MakeRoomFor(const v1::Request& request, int64_t new_handles) {
+  const v1::CompileRequest& compile = request.compile();
+  const bool compiles = request.has_compile();
+  const int64_t source_bytes = std::ssize(compile.hlo_text()) + std::ssize(compile.program());
+  if (source_bytes > machine_.options.limits.max_program_bytes) return;  // It will be refused.
+  // What a program needs once it has compiled is left to ProgramLoader.
+  const std::initializer_list<Reclaimer::Demand> demands = {
+      {&allotment_.queued_bytes, 0},
+      {&allotment_.request_bytes, 0},
+      {&allotment_.handles, new_handles},
+      {compiles ? &allotment_.compiles : nullptr, 1},
+      {compiles ? &allotment_.source_bytes : nullptr, source_bytes}};
+  if (ShortageOf(demands).missing.empty()) return;
+  if (const std::lock_guard lock(mutex_); !PassesQuickChecks(request, new_handles)) return;
+  reclaimer_.MakeRoom(demands);
+}
+
+bool Session::PassesQuickChecks(const v1::Request& request, int64_t new_handles) const {
+  if (!end_reason_.ok() || request.queue() > wire::kHighestQueue) return false;
+  if (handles_.size() + new_handles > machine_.options.max_handles) return false;
+  const auto exists = [&](const std::string& device) { return machine_.devices.Find(device).ok(); };
+  if (request.has_execute()) return CanExecute(request.execute());
+  if (request.has_upload()) return exists(request.upload().device());
+  if (request.has_copy()) {
+    return exists(request.copy().device()) && handles_.FindTensor(request.copy().tensor()).ok();
+  }
+  if (request.has_load_weights()) return exists(request.load_weights().device());
+  return request.compile().has_target() || exists(request.compile().device());
+}
+
+absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySink>& sink,
+                             const absl::Status& refusal) {
+  uint64_t single_handle = 0;
+  const std::span<const uint64_t> chosen = HandlesChosenIn(request, single_handle);
+  if (AddsWork(request) && refusal.ok()) MakeRoomFor(request, std::ssize(chosen));
+  const std::lock_guard lock(mutex_);
+  TD_RETURN_IF_ERROR(end_reason_);
+  const uint64_t id = request.id();
+  const bool from_stream = id != 0 && id < wire::kFirstDaemonHandle;
+  if (from_stream && id <= last_stream_request_) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "request ids must increase, but %d came after %d", id, last_stream_request_));
+  }
+  absl::Status status = handles_.Claim(chosen);
+  // With no reply and no result to hold the error, the client would never learn of it.
+  if (!status.ok() && !absl::IsResourceExhausted(status) && id == 0) return status;
+
+  const auto call =
+      std::make_shared<Call>(id, sink, machine_.metrics.BeginRequest(request.kind_case(), id != 0));
+  if (status.ok()) {
+    status = refusal;
+    if (AddsWork(request)) {
+      status.Update(allotment_.queued_bytes.CheckRoom(0));
+      status.Update(allotment_.request_bytes.CheckRoom(0));
+    }
+    if (status.ok()) status = DispatchUnlessOutOfMemory(request, call);
+    for (size_t i = 0; !status.ok() && i < chosen.size(); ++i) handles_.Bind(chosen[i], status);
+  }
+  if (!status.ok()) call->Fail(status);
+  if (call.use_count() > 1 && (id != 0 || call->stop || !call->filling.expired())) Track(call);
+  if (from_stream) {
+    last_stream_request_ = id;
+    transfers_->Announce(id);
+  }
+  return {};
+}
+
+absl::Status Session::DispatchUnlessOutOfMemory(v1::Request& request, const CallPtr& call) {
+  try {
+    return Dispatch(request, call);
+  } catch (const std::bad_alloc&) {
+    call->exchange = nullptr;
+    CancelCall(call, kOutOfHostMemory);  // Its handler may have begun something.
+    return kOutOfHostMemory;
+  }
+}
+
+absl::Status Session::Dispatch(v1::Request& request, const CallPtr& call) {
+  if (request.queue() > wire::kHighestQueue) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "a request's queue must be at most %d, got %d", wire::kHighestQueue, request.queue()));
+  }
+  call->queue = queue_ = request.queue();
+  switch (request.kind_case()) {
+    case v1::Request::kListDevices:
+      return ListDevices(request.list_devices(), call);
+    case v1::Request::kUpload:
+      return Upload(*request.mutable_upload(), call);
+    case v1::Request::kCompile:
+      return Compile(*request.mutable_compile(), call);
+    case v1::Request::kExecute:
+      return Execute(request.execute(), call);
+    case v1::Request::kExchange:
+      return ServeExchange(*request.mutable_exchange(), call);
+    case v1::Request::kDownload:
+      return Download(request.download(), call);
+    case v1::Request::kRelease:
+      return Release(request.release(), call);
+    case v1::Request::kWait:
+      return Wait(request.wait(), call);
+    case v1::Request::kProgress:
+      return ReportProgress(request.progress(), call);
+    case v1::Request::kCancel:
+      return Cancel(request.cancel(), call);
+    case v1::Request::kCopy:
+      return Copy(request.copy(), call);
+    case v1::Request::kPublish:
+      return Publish(request.publish(), call);
+    case v1::Request::kLookup:
+      return Lookup(request.lookup(), call);
+    case v1::Request::kListPublished:
+      return ListPublished(call);
+    case v1::Request::kUnpublish:
+      return Unpublish(request.unpublish(), call);
+    case v1::Request::kLoadWeights:
+      return LoadWeights(request.load_weights(), call);
+    case v1::Request::kListSessions:
+      return ListSessions(call);
+    case v1::Request::kEvict:
+      return Evict(request.evict(), call);
+    case v1::Request::KIND_NOT_SET:
+      break;
+  }
+  return absl::UnimplementedError(absl::StrFormat(
+      "the request is empty, or of a kind that tensord %s does not know", wire::ReleaseVersion()));
+}
+
+void Session::Track(const CallPtr& call) {
+  if (calls_.size() >= sweep_calls_at_) {
+    std::erase_if(calls_, [](const auto& entry) { return entry.second.expired(); });
+    sweep_calls_at_ = 2 * calls_.size() + 16;
+  }
+  calls_[call->wants_reply() ? call->id() : NewRequestId()] = call;
+}
+
+void Session::Kick() {
+  absl::InlinedVector<Executor*, 4> executors;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [place, lane] : lanes_) {
+      executors.push_back(&machine_.devices.ExecutorOf(*place.first));
+    }
+  }
+  for (Executor* executor : executors) executor->Kick();
+}
+
+void Session::End(const absl::Status& reason) {
+  const std::lock_guard lock(mutex_);
+  end_reason_.Update(reason);
+  lifetime_.request_stop();
+  CancelAll(end_reason_);
+  transfers_->Close();
+  handles_.Clear();
+  relayout_programs_.clear();
+}
+
+void Session::SetPaused(bool paused) {
+  const std::lock_guard lock(mutex_);
+  paused_ = paused;
+  for (const auto& [place, lane] : lanes_) lane->SetPaused(paused);
+}
+
+bool Session::HasWork() {
+  const std::lock_guard lock(mutex_);
+  return !std::ranges::all_of(lanes_, [](const auto& entry) { return entry.second->idle(); });
+}
+
+Amounts Session::CountHoldings() {
+  Amounts held = reclaimer_.holdings()->Count();
+  const std::lock_guard lock(mutex_);
+  held[&allotment_.handles] = handles_.size();
+  return held;
+}
+
+absl::StatusOr<Quota::Ticket> Session::TakeTicket(Quota& quota, int64_t amount) {
+  return reclaimer_.holdings()->Take(quota, amount);
+}
+
+Lane& Session::LaneOf(backends::Device& device) {
+  const std::pair place(&device, queue_);
+  if (const auto found = lanes_.find(place); found != lanes_.end()) return *found->second;
+  Executor& executor = machine_.devices.ExecutorOf(device);
+  std::shared_ptr<Share>& share = shares_[&executor];
+  if (share == nullptr) share = executor.NewSessionShare(allotment_.tenant);
+  auto lane = std::make_shared<Lane>(executor, allotment_.On(device), share);
+  if (paused_) lane->SetPaused(true);
+  return *(lanes_[place] = std::move(lane));
+}
+
+void Session::Observe(const BufferPtr& buffer, Buffer::Callback callback) {
+  if (buffer->queued_donations == 0) return buffer->OnSet(std::move(callback));
+  LaneOf(buffer->device)
+      .Enqueue(MakeTask([buffer, callback = std::move(callback)](const absl::Status& aborted) {
+        aborted.ok() ? buffer->OnSet(callback) : callback(aborted);
+        return Progress::kDone;
+      }));
+}
+
+void Session::RunInBackground(JobThreads& pool, const CallPtr& call,
+                              std::function<void(std::stop_token)> job) {
+  const std::stop_source source;
+  call->stop = [source](const absl::Status&) { source.request_stop(); };
+  pool.Submit(allotment_.tenant, [call, stop = source.get_token(), job = std::move(job)] {
+    try {
+      if (!stop.stop_requested()) job(stop);
+    } catch (const std::bad_alloc&) {
+      call->Fail(kOutOfHostMemory);
+    }
+  });
+}
+
+absl::StatusOr<uint64_t> Session::Adopt(HandleTable::Entry entry) {
+  const std::lock_guard lock(mutex_);
+  TD_RETURN_IF_ERROR(end_reason_);
+  TD_RETURN_IF_ERROR(handles_.Reserve(1));
+  return handles_.Add(std::move(entry));
+}
+
+absl::Status Session::Describe(uint64_t chosen_handle, const BufferPtr& buffer,
+                               v1::TensorInfo& info) {
+  uint64_t handle = chosen_handle;
+  if (handle == 0) {
+    TD_ASSIGN_OR_RETURN(handle, Adopt(buffer));
+  }
+  info.set_handle(handle);
+  DescribeTensor(*buffer->shape, buffer->device, info);
+  return {};
+}
+
+absl::Status Session::ListDevices(const v1::ListDevicesRequest& request, const CallPtr& call) {
+  call->Reply([&devices = machine_.devices, name = request.device()](v1::Reply& reply) {
+    auto& listed = *reply.mutable_list_devices()->mutable_devices();
+    if (name.empty()) {
+      devices.DescribeAll(listed);
+      devices.DescribeFaults(*reply.mutable_list_devices()->mutable_faults());
+    } else {
+      TD_ASSIGN_OR_RETURN(const backends::Device* device, devices.Find(name));
+      listed.Add(server::Describe(*device));
+    }
+    return absl::OkStatus();
+  });
+  return {};
+}
+
+absl::Status Session::Release(const v1::ReleaseRequest& request, const CallPtr& call) {
+  TD_RETURN_IF_ERROR(
+      handles_.Release(std::span(request.handles().data(), request.handles().size())));
+  call->Reply([](v1::Reply& reply) {
+    reply.mutable_release();
+    return absl::OkStatus();
+  });
+  return {};
+}
+
+absl::Status Session::Wait(const v1::WaitRequest& request, const CallPtr& call) {
+  if (request.tensor() == 0) return Synchronize(call);
+  TD_ASSIGN_OR_RETURN(const BufferPtr buffer, handles_.FindTensor(request.tensor()));
+  Observe(buffer, [call, &device = buffer->device](const Buffer::Outcome& memory) {
+    memory.ok() ? ReplyWhenComputed(device, *call, FinishWait) : call->Fail(memory.status());
+  });
+  return {};
+}
+
+absl::Status Session::Synchronize(const CallPtr& call) {
+  std::vector<backends::Device*> used;
+  for (const auto& [place, lane] : lanes_) used.push_back(place.first);
+  const auto join = std::make_shared<Join>([call, used](const absl::Status&) {
+    const auto finish = [used](v1::Reply& reply) {
+      for (backends::Device* device : used) {
+        TD_ASSIGN_OR_RETURN(const auto event, device->Record());
+        if (event != nullptr) TD_RETURN_IF_ERROR(event->Wait());
+      }
+      return FinishWait(reply);
+    };
+    call->Reply(finish, /*waits_for_device=*/true);
+  });
+  std::vector<std::pair<Lane*, uint64_t>> last_awaited;
+  // The work of lower queues may be waiting for whoever asks.
+  for (const auto& [place, lane] : lanes_) {
+    if (place.second < queue_) continue;
+    last_awaited.emplace_back(lane.get(), lane->next_serial());
+    lane->Enqueue(MakeTask([join](const absl::Status&) { return Progress::kDone; }));
+  }
+  call->stop_awaited = [last_awaited = std::move(last_awaited)](const absl::Status& reason) {
+    for (const auto& [lane, serial] : last_awaited) lane->Cancel(0, serial, reason);
+  };
+  for (const auto& [queue, fillings] : fillings_) {
+    if (queue >= queue_) fillings->Hold(join);
+  }
+  return {};
+}
+
+absl::Status Session::Cancel(const v1::CancelRequest& request, const CallPtr& call) {
+  const absl::Status reason = absl::CancelledError("the work was cancelled");
+  if (request.all()) {
+    CancelAll(reason);
+  } else if (request.has_request()) {
+    if (const auto open = calls_.find(request.request()); open != calls_.end()) {
+      CancelCall(open->second, reason);
+    }
+    transfers_->EndDownload(request.request());
+  } else if (request.has_awaited_by()) {
+    const auto open = calls_.find(request.awaited_by());
+    const CallPtr wait = open == calls_.end() ? nullptr : open->second.lock();
+    if (wait != nullptr && wait->stop_awaited) wait->stop_awaited(reason);
+  } else if (const auto found = handles_.FindTensor(request.tensor()); found.ok()) {
+    Buffer& buffer = **found;
+    if (!buffer.is_set() && buffer.producer_lane != nullptr) {
+      buffer.producer_lane->Cancel(0, buffer.producer_serial, reason);
+    }
+    buffer.Set(reason);
+  }
+  call->Reply([](v1::Reply& reply) {
+    reply.mutable_cancel();
+    return absl::OkStatus();
+  });
+  return {};
+}
+
+void Session::CancelAll(const absl::Status& reason) {
+  for (const auto& [place, lane] : lanes_) {
+    lane->Cancel(0, std::numeric_limits<uint64_t>::max(), reason);
+  }
+  for (const auto& [id, open] : std::exchange(calls_, {})) CancelCall(open, reason);
+  transfers_->EndAllDownloads();
+}
+
+}  // namespace tensord::server

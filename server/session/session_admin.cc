@@ -1,0 +1,40 @@
+// The handlers that look at, and end, other sessions.
+#include "server/session/session.h"
+
+namespace tensord::server {
+
+absl::Status Session::ListSessions(const CallPtr& call) {
+  call->Reply([&oversight = oversight_, &asker = allotment_](v1::Reply& reply) {
+    oversight.ListSessions(asker, *reply.mutable_list_sessions());
+    return absl::OkStatus();
+  });
+  return {};
+}
+
+absl::Status Session::Evict(const v1::EvictRequest& request, const CallPtr& call) {
+  if (!call->wants_reply()) return absl::InvalidArgumentError("an eviction needs an id");
+  call->Reply([&oversight = oversight_, &asker = allotment_,
+               session = request.session()](v1::Reply& reply) {
+    reply.mutable_evict();
+    return oversight.Evict(asker, session);
+  });
+  return {};
+}
+
+void Session::Summarize(v1::ListSessionsReply::Session& summary) {
+  const std::lock_guard lock(mutex_);
+  const HandleTable::Totals held = handles_.Count();
+  summary.set_tensors(held.tensors);
+  summary.set_tensor_bytes(held.tensor_bytes);
+  summary.set_programs(held.programs);
+  for (const auto& [key, lane] : lanes_) {
+    const Lane::Summary work = lane->Summarize();
+    summary.set_queued_steps(summary.queued_steps() + work.queued_steps);
+    summary.set_executions(summary.executions() + work.executions);
+    summary.set_busy_seconds(summary.busy_seconds() +
+                             std::chrono::duration<double>(work.busy_time).count());
+    if (!work.running.empty()) summary.set_running(wire::ValidUtf8(work.running.substr(0, 128)));
+  }
+}
+
+}  // namespace tensord::server

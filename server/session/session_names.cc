@@ -1,0 +1,121 @@
+// The handlers of named tensors and weights files.
+#include <utility>
+
+#include "core/base/status_macros.h"
+#include "server/runtime/out_of_memory.h"
+#include "server/session/session.h"
+#include "server/session/weights.h"
+
+namespace tensord::server {
+
+absl::Status Session::Publish(const v1::PublishRequest& request, const CallPtr& call) {
+  if (request.name().empty() || request.tensors().empty()) {
+    return absl::InvalidArgumentError("publishing needs a name and at least one tensor");
+  }
+  TD_RETURN_IF_ERROR(CheckNameLength(request.name()));
+  const auto tensors = std::make_shared<StoredTensors>();
+  std::vector<std::pair<BufferPtr, StoredTensor*>> sources;
+  for (const auto& [key, handle] : request.tensors()) {
+    TD_RETURN_IF_ERROR(CheckNameLength(key));
+    TD_ASSIGN_OR_RETURN(const BufferPtr buffer, handles_.FindTensor(handle));
+    sources.emplace_back(buffer, &((*tensors)[key] = {buffer->shape, &buffer->device}));
+  }
+  const auto join = std::make_shared<Join>([self = shared_from_this(), name = request.name(),
+                                            tensors, call](const absl::Status& computed) {
+    if (call->answered()) return;
+    if (!computed.ok()) return call->Fail(computed);
+    absl::Status status = UnlessOutOfMemory([&] {
+      self->NoteShared(*tensors);
+      return self->allotment_.names.Publish(name, std::move(*tensors));
+    });
+    call->Reply([status](v1::Reply& reply) {
+      reply.mutable_publish();
+      return status;
+    });
+  });
+  // The join must hear of a failure here, or it would publish tensors that have no memory.
+  join->Report(UnlessOutOfMemory([&] {
+    for (const auto& [buffer, stored] : sources) {
+      Observe(buffer, [join, stored = stored](const Buffer::Outcome& memory) {
+        if (memory.ok()) stored->memory = *memory;
+        join->Report(memory.status());
+      });
+    }
+    return absl::OkStatus();
+  }));
+  return {};
+}
+
+absl::Status Session::Lookup(const v1::LookupRequest& request, const CallPtr& call) {
+  TD_ASSIGN_OR_RETURN(NameStore::Published tensors, allotment_.names.Lookup(request.name()));
+  NoteShared(*tensors);
+  call->Reply([self = shared_from_this(), tensors = std::move(tensors)](v1::Reply& reply) {
+    return self->AdoptAll(*tensors, *reply.mutable_lookup()->mutable_tensors());
+  });
+  return {};
+}
+
+absl::Status Session::ListPublished(const CallPtr& call) {
+  call->Reply([&names = allotment_.names](v1::Reply& reply) {
+    v1::ListPublishedReply& listed = *reply.mutable_list_published();
+    for (const auto& [name, tensors] : names.List()) {
+      for (const auto& [key, tensor] : *tensors) {
+        v1::ListPublishedReply::Entry& entry = *listed.add_entries();
+        entry.set_name(name);
+        entry.set_key(key);
+        DescribeTensor(*tensor.shape, *tensor.device, *entry.mutable_tensor());
+      }
+    }
+    return absl::OkStatus();
+  });
+  return {};
+}
+
+absl::Status Session::Unpublish(const v1::UnpublishRequest& request, const CallPtr& call) {
+  TD_RETURN_IF_ERROR(allotment_.names.Unpublish(request.name()));
+  call->Reply([](v1::Reply& reply) {
+    reply.mutable_unpublish();
+    return absl::OkStatus();
+  });
+  return {};
+}
+
+absl::Status Session::LoadWeights(const v1::LoadWeightsRequest& request, const CallPtr& call) {
+  TD_ASSIGN_OR_RETURN(backends::Device* const device, machine_.devices.Find(request.device()));
+  auto load = [self = shared_from_this(), call, device,
+               file = request.file()](std::stop_token stop) {
+    call->Reply([self, tensors = server::LoadWeights(self->machine_.options, file, *device,
+                                                     self->reclaimer_, stop)](v1::Reply& reply) {
+      TD_RETURN_IF_ERROR(tensors.status());
+      return self->AdoptAll(*tensors, *reply.mutable_load_weights()->mutable_tensors());
+    });
+  };
+  RunInBackground(machine_.copy_threads, call, std::move(load));
+  return {};
+}
+
+void Session::NoteShared(const StoredTensors& tensors) {
+  const std::shared_ptr<SessionHoldings>& holdings = reclaimer_.holdings();
+  for (const auto& [key, tensor] : tensors) {
+    // Memory leaves a session only under a name, so the first to have it has allocated it.
+    allotment_.shared.Add(tensor.memory,
+                          holdings->AmountsOfBlock(*tensor.device, tensor.memory->size()), holdings,
+                          /*counted=*/true);
+  }
+}
+
+absl::Status Session::AdoptAll(const StoredTensors& tensors,
+                               google::protobuf::Map<std::string, v1::TensorInfo>& out) {
+  const std::lock_guard lock(mutex_);
+  TD_RETURN_IF_ERROR(end_reason_);
+  TD_RETURN_IF_ERROR(handles_.Reserve(tensors.size()));
+  for (const auto& [key, tensor] : tensors) {
+    auto buffer = std::make_shared<Buffer>(tensor.shape, *tensor.device);
+    buffer->Set(tensor.memory);
+    out[key].set_handle(handles_.Add(std::move(buffer)));
+    DescribeTensor(*tensor.shape, *tensor.device, out[key]);
+  }
+  return {};
+}
+
+}  // namespace tensord::server

@@ -1,0 +1,233 @@
+#include "server/tenancy/tenant.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <openssl/crypto.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/status_macros.h"
+#include "server/telemetry/log.h"
+#include "server/tenancy/random_text.h"
+
+namespace tensord::server {
+namespace {
+
+constexpr size_t kRememberedEndings = 4096;
+constexpr size_t kMaxClientNameBytes = 128;
+
+absl::Status SessionEnded(const std::string& reason) {
+  return absl::FailedPreconditionError(absl::StrCat("the session has ended: ", reason));
+}
+
+bool IsVisited(const SessionRecord& record) { return record.visits > 0; }
+
+bool IsDefault(const SessionRecord& record) { return record.name.empty(); }
+
+bool Never(const SessionRecord& /*record*/) { return false; }
+
+}  // namespace
+
+absl::Status UnknownCaller() {
+  return absl::UnauthenticatedError(
+      "the token or client certificate is not valid here; it may have been revoked");
+}
+
+SessionRegister::SessionRegister(Oversight& all_tenants)
+    : run(RandomHex(64) + "-"), oversight(all_tenants) {}
+
+Tenant::Tenant(std::string name, Machine& machine, SessionRegister& all_sessions)
+    : machine_(machine), all_sessions_(all_sessions), allotment_(std::move(name), machine) {}
+
+void Tenant::Configure(const TenantSettings& settings) {
+  allotment_.Configure(settings);
+  allotment_.calls.set_limit(
+      MaxCallsFor(std::min(settings.quotas.sessions, machine_.options.max_sessions)));
+  {
+    const std::lock_guard lock(mutex_);
+    credentials_ = settings.credentials;
+  }
+  const auto revoked = [this](const SessionRecord& record) {
+    return !std::ranges::all_of(record.credentials, [&](const auto& used) { return Knows(used); });
+  };
+  for (const auto& record : Select(revoked)) EndSession(*record, "its token was revoked");
+}
+
+bool Tenant::Accepts(const Credential& credential) {
+  const std::lock_guard lock(mutex_);
+  return Knows(credential);
+}
+
+bool Tenant::Knows(const Credential& credential) const {
+  bool found = false;
+  for (const Credential& known : credentials_) {
+    found |= known.size() == credential.size() &&
+             CRYPTO_memcmp(known.data(), credential.data(), known.size()) == 0;
+  }
+  return found;
+}
+
+absl::StatusOr<Visit> Tenant::OpenSession(const v1::Hello& hello, const Credential& credential) {
+  MakeRoomForASession();
+  const std::lock_guard lock(mutex_);
+  if (!Knows(credential)) return UnknownCaller();  // It has only just been revoked.
+  return Add(all_sessions_.run + RandomHex(128), hello, credential);
+}
+
+absl::StatusOr<Visit> Tenant::FindSession(const std::string& name, const Credential& credential) {
+  if (name.empty() && allotment_.sessions.Shortfall(1) > 0 && Select(IsDefault).empty())
+    MakeRoomForASession();
+  const std::lock_guard lock(mutex_);
+  if (!Knows(credential)) return UnknownCaller();
+  if (const auto found = sessions_.find(name); found != sessions_.end()) {
+    found->second->credentials.insert(credential);
+    return BeginVisit(found->second);
+  }
+  if (name.empty()) {
+    v1::Hello hello;
+    hello.set_client("plain RPCs");
+    return Add(name, hello, credential);
+  }
+  if (!name.starts_with(all_sessions_.run)) {
+    return SessionEnded("the daemon has restarted, and the session's tensors are lost");
+  }
+  for (const auto& [ended, reason] : ended_) {
+    if (ended == name) return reason;
+  }
+  return SessionEnded("its lease ran out or it was closed, unless it never existed");
+}
+
+Visit Tenant::FindOpenSession(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const auto found = sessions_.find(name);
+  return name.empty() || found == sessions_.end() ? nullptr : BeginVisit(found->second);
+}
+
+absl::StatusOr<Visit> Tenant::Add(const std::string& name, const v1::Hello& hello,
+                                  const Credential& credential) {
+  if (!all_sessions_.admits_new) return absl::UnavailableError("the daemon is shutting down");
+  const ServiceOptions& options = machine_.options;
+  const auto record = std::make_shared<SessionRecord>(allotment_.shared_segments);
+  TD_ASSIGN_OR_RETURN(record->ticket, allotment_.sessions.TakeOne());
+  record->name = name;
+  record->number = ++all_sessions_.last_number;
+  record->client = wire::ValidUtf8(hello.client().substr(0, kMaxClientNameBytes));
+  record->lease = hello.lease_ms() <= 0
+                      ? options.session_lease
+                      : std::min(std::chrono::milliseconds(hello.lease_ms()),
+                                 std::max(options.session_lease, options.max_session_lease));
+  record->credentials = {credential};
+  auto holdings = std::make_shared<SessionHoldings>(record->number, allotment_.devices);
+  record->session = std::make_shared<Session>(machine_, allotment_, all_sessions_.oversight,
+                                              Reclaimer(*this, std::move(holdings)));
+  record->mailbox =
+      std::make_shared<Mailbox>(options, allotment_.queued_bytes, allotment_.request_bytes);
+  sessions_[name] = record;
+  Log(LogLevel::kInfo, absl::StrFormat("session %d began: tenant %s, client %s", record->number,
+                                       allotment_.tenant, wire::Quoted(record->client)));
+  return BeginVisit(record);
+}
+
+Visit Tenant::BeginVisit(const std::shared_ptr<SessionRecord>& record) {
+  ++record->visits;
+  if (std::exchange(record->paused, false)) record->session->SetPaused(false);
+  return {record.get(), [this, record](SessionRecord*) {
+            const std::lock_guard lock(mutex_);
+            --record->visits;
+            record->last_visit = Clock::now();
+          }};
+}
+
+Tenant::Records Tenant::Select(const Filter& wanted) {
+  const std::lock_guard lock(mutex_);
+  Records selected;
+  for (const auto& [name, record] : sessions_) {
+    if (wanted(*record)) selected.push_back(record);
+  }
+  std::ranges::sort(selected, {}, [](const auto& record) { return record->last_visit; });
+  return selected;
+}
+
+std::vector<Tenant::EndedSession> Tenant::LettingGo() {
+  const std::lock_guard lock(mutex_);
+  return letting_go_;
+}
+
+bool Tenant::End(const Records& records, const std::string& reason, const Filter& unless) {
+  const absl::Status status = SessionEnded(reason);
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& record : records) {
+      const auto found = sessions_.find(record->name);
+      if (found == sessions_.end() || found->second != record || unless(*record)) return false;
+    }
+    for (const auto& record : records) {
+      record->ticket.reset();
+      sessions_.erase(record->name);
+      letting_go_.push_back({record->number, record->client, record->began, Clock::now(),
+                             record->session, record->mailbox});
+      ended_.emplace_back(record->name, status);
+      if (ended_.size() > kRememberedEndings) ended_.pop_front();
+    }
+  }
+  for (const auto& record : records) {
+    record->mailbox->Close();
+    record->session->End(status);
+    Log(LogLevel::kInfo, absl::StrFormat("session %d ended: %s", record->number, reason));
+  }
+  return true;
+}
+
+void Tenant::EndSession(SessionRecord& record, const std::string& reason) {
+  End({record.shared_from_this()}, reason, Never);
+}
+
+bool Tenant::EndSession(uint64_t number, const std::string& reason) {
+  const Records found =
+      Select([&](const SessionRecord& record) { return record.number == number; });
+  if (!found.empty() && End(found, reason, Never)) return true;
+  return std::ranges::any_of(LettingGo(), [&](const EndedSession& ended) {
+    return ended.number == number && ended.session->HasWork();
+  });
+}
+
+void Tenant::EndAllSessions(const std::string& reason) {
+  for (const auto& record : Select(std::not_fn(Never))) EndSession(*record, reason);
+}
+
+void Tenant::MakeRoomForASession() {
+  MakeRoom(*this, kNoSession, [&] { return ShortageOf({{&allotment_.sessions, 1}}); });
+}
+
+int64_t Tenant::CountConnectedSessions() { return std::ssize(Select(IsVisited)); }
+
+void Tenant::Describe(v1::ListSessionsReply& reply) {
+  v1::ListSessionsReply::Tenant& tenant = *reply.add_tenants();
+  tenant.set_name(allotment_.tenant);
+  for (const auto& [device, usage] : allotment_.devices) {
+    (*tenant.mutable_memory_used_bytes())[device->info().name] = usage.memory.used_bytes;
+    const int64_t quota = usage.memory.quota_bytes;
+    tenant.set_memory_quota_bytes(quota == kNoQuota ? 0 : quota);
+  }
+  const auto describe = [&](const auto& record) -> v1::ListSessionsReply::Session& {
+    v1::ListSessionsReply::Session& session = *reply.add_sessions();
+    record.session->Summarize(session);
+    session.set_number(record.number);
+    session.set_tenant(allotment_.tenant);
+    session.set_client(record.client);
+    session.set_age_ms((Clock::now() - record.began) / std::chrono::milliseconds(1));
+    return session;
+  };
+  // Whatever keeps a device busy must show, even a step that has outlasted its session.
+  for (const EndedSession& ended : LettingGo()) {
+    if (ended.session->HasWork()) describe(ended);
+  }
+  for (const auto& record : Select(std::not_fn(Never))) {
+    v1::ListSessionsReply::Session& session = describe(*record);
+    const std::lock_guard lock(mutex_);
+    session.set_connected(IsVisited(*record));
+  }
+}
+
+}  // namespace tensord::server

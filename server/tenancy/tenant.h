@@ -1,0 +1,144 @@
+// Whoever owns some sessions and names. Sessions of one tenant may take memory from each other.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "server/runtime/reclaimer.h"
+#include "server/session/mailbox.h"
+#include "server/session/session.h"
+#include "server/session/shared_memory.h"
+#include "server/session/tenant_resources.h"
+
+namespace tensord::server {
+
+// A session, and what connects it with its client.
+struct SessionRecord : std::enable_shared_from_this<SessionRecord> {
+  explicit SessionRecord(Quota& shared_segments) : shared_memory(shared_segments) {}
+
+  std::string name;     // Secret. Empty for the tenant's default session.
+  uint64_t number = 0;  // Names it in the log.
+  std::string client;   // What its client calls itself.
+  Clock::time_point began = Clock::now();
+  std::chrono::milliseconds lease{0};
+  std::shared_ptr<Session> session;
+  std::shared_ptr<Mailbox> mailbox;
+  SharedSegment shared_memory;
+
+  // Guarded by the tenant's lock.
+  int visits = 0;
+  Clock::time_point last_visit;
+  std::unordered_set<Credential> credentials;  // All that have been used to reach it.
+  Quota::Ticket ticket;
+  bool paused = false;
+};
+
+// A session's lease does not run while a call holds one of these.
+using Visit = std::shared_ptr<SessionRecord>;
+
+// What the sessions of all tenants have in common.
+struct SessionRegister {
+  explicit SessionRegister(Oversight& all_tenants);
+
+  const std::string run;  // Starts the name of every session of this run of the daemon.
+  Oversight& oversight;
+  std::atomic<uint64_t> last_number = 0;
+  std::atomic<bool> admits_new = true;
+};
+
+// Thread-safe. It must outlive its visits, and all work of its sessions.
+class Tenant final : public ReclaimSource {
+ public:
+  Tenant(std::string name, Machine& machine, SessionRegister& all_sessions);
+
+  Allotment& allotment() { return allotment_; }
+  // Ends the sessions that were reached with a credential that is no longer among the settings'.
+  void Configure(const TenantSettings& settings);
+  // Takes the same time whichever of its credentials is, or is nearly, equal.
+  bool Accepts(const Credential& credential);
+
+  absl::StatusOr<Visit> OpenSession(const v1::Hello& hello, const Credential& credential);
+  // An empty name means the default session, which begins when it is needed. For a session that is
+  // gone the error says why.
+  absl::StatusOr<Visit> FindSession(const std::string& name, const Credential& credential);
+  // For a caller whose only proof is the name. Null if there is no such session.
+  Visit FindOpenSession(const std::string& name);
+
+  // `reason` completes "the session has ended: ".
+  void EndSession(SessionRecord& record, const std::string& reason);
+  // False if it has no session with this number, not even one whose work is still stopping.
+  bool EndSession(uint64_t number, const std::string& reason);
+  void EndAllSessions(const std::string& reason);
+  // Call it several times a second. It pauses the work of absent clients, ends the sessions whose
+  // lease has run out, and wakes the requests that wait for either.
+  void KeepHouse();
+
+  int64_t CountConnectedSessions();
+  void Describe(v1::ListSessionsReply& reply);
+
+ private:
+  using Records = std::vector<std::shared_ptr<SessionRecord>>;
+  using Filter = std::function<bool(const SessionRecord&)>;
+
+  // A session that has ended, for as long as its work may still run or hold something.
+  struct EndedSession {
+    uint64_t number = 0;
+    std::string client;
+    Clock::time_point began;
+    Clock::time_point time;
+    std::shared_ptr<Session> session;
+    std::weak_ptr<Mailbox> mailbox;
+  };
+
+  // tenant_absence.cc
+  Retry Reclaim(uint64_t asking_session, Clock::time_point since,
+                const std::function<Shortage()>& measure) override;
+  void WakeLater(std::weak_ptr<Lane> lane) override;
+  Amounts HeldBy(Session& session, Mailbox* mailbox);
+  // Of the sessions that have not ended.
+  Holdings TakeStock();
+  // What each session still holds that has only just ended, and did so before the given time.
+  std::vector<Amounts> AboutToBeFreed(Clock::time_point ended_before);
+
+  void MakeRoomForASession();
+  // Those that `wanted`, which runs under the lock, picks. The last to be visited comes last.
+  Records Select(const Filter& wanted);
+  std::vector<EndedSession> LettingGo();
+  // Ends all of them, or none if one has ended already or `unless`, which runs under the lock,
+  // holds for one.
+  bool End(const Records& records, const std::string& reason, const Filter& unless);
+
+  // These run under the lock.
+  bool Knows(const Credential& credential) const;
+  absl::StatusOr<Visit> Add(const std::string& name, const v1::Hello& hello,
+                            const Credential& credential);
+  Visit BeginVisit(const std::shared_ptr<SessionRecord>& record);
+
+  Machine& machine_;
+  SessionRegister& all_sessions_;
+  Allotment allotment_;
+
+  // Taken in this order, and before any session's lock.
+  std::mutex reclaiming_;
+  std::mutex mutex_;
+  std::vector<Credential> credentials_;
+  std::unordered_map<std::string, std::shared_ptr<SessionRecord>> sessions_;
+  std::vector<EndedSession> letting_go_;
+  std::vector<std::weak_ptr<Lane>> lanes_to_wake_;
+  // The latest sessions to end, and why they did.
+  std::deque<std::pair<std::string, absl::Status>> ended_;
+};
+
+absl::Status UnknownCaller();
+
+}  // namespace tensord::server

@@ -1,0 +1,64 @@
+// All tenants, and which of them a caller is.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "proto/wire/transport.h"
+#include "server/tenancy/tenant.h"
+
+namespace tensord::server {
+
+struct Identity {
+  Tenant* tenant = nullptr;
+  Credential credential;
+};
+
+// Thread-safe. It must outlive all work of the sessions.
+class Tenants final : public Oversight {
+ public:
+  // With a tenants file, nobody gets in before Reload.
+  explicit Tenants(Machine& machine);
+
+  // Reads the file again. A tenant who is no longer in it loses its sessions and named tensors.
+  // After an error nothing has changed.
+  absl::Status Reload();
+
+  // With a tenants file, a token counts before a certificate. Without one, each Unix user is a
+  // tenant from their first call on, and all who have a client certificate share the tenant
+  // "default".
+  absl::StatusOr<Identity> Identify(const wire::Caller& caller);
+  // By name.
+  std::vector<Tenant*> Current();
+  // Of revoked tenants too, whose ended sessions have yet to be freed.
+  void KeepHouse();
+  void RefuseNewSessions() { sessions_.admits_new = false; }
+
+ private:
+  void ListSessions(const Allotment& asker, v1::ListSessionsReply& reply) override;
+  absl::Status Evict(const Allotment& asker, uint64_t session) override;
+
+  void Configure(const std::vector<TenantSettings>& settings);
+  absl::StatusOr<Identity> FindInFile(const wire::Caller& caller);
+  absl::StatusOr<Tenant*> TenantOfUser(uint32_t user);
+  Tenant* SharedTenant();
+  // For a tenant that is in no file. It runs under the lock.
+  Tenant* AddUnlisted(const std::string& name, bool admin);
+  std::vector<Tenant*> VisibleTo(const Allotment& asker);
+
+  Machine& machine_;
+  SessionRegister sessions_;
+
+  std::mutex mutex_;
+  std::map<std::string, Tenant*> current_;
+  std::map<uint32_t, Tenant*> by_unix_user_;
+  // Work and memory of a revoked tenant may linger, so none is ever destroyed.
+  std::vector<std::unique_ptr<Tenant>> all_;
+};
+
+}  // namespace tensord::server
