@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "client/graph/location.h"
 #include "client/link/grpc_transport.h"
 #include "client/remote/cluster.h"
 #include "core/base/status_macros.h"
@@ -138,6 +139,7 @@ std::string_view Version() { return wire::ReleaseVersion(); }
 Result<Client> Client::Connect(const ClientOptions& options, const CallOptions& call) {
   auto cluster = client::Cluster::Connect(options, client::MakeGrpcTransport(), call);
   if (!cluster.ok()) return FromAbsl(cluster.status());
+  graph::NoteNewClient(*cluster);
   return Client(*std::move(cluster));
 }
 

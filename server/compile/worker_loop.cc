@@ -68,35 +68,35 @@ absl::StatusOr<Plan> CompileJob(const compiler::Job& job, const WorkerFunctions&
   }
 }
 
-absl::Status ServeOneJob(Channel& channel, const WorkerFunctions& functions) {
-  TD_ASSIGN_OR_RETURN(const std::string encoded_job, channel.Receive());
+absl::Status ServeOneJob(WorkerSocket& socket, const WorkerFunctions& functions) {
+  TD_ASSIGN_OR_RETURN(const std::string encoded_job, socket.Receive());
   TD_ASSIGN_OR_RETURN(compiler::Job job, DecodeJob(encoded_job));
-  TD_ASSIGN_OR_RETURN(job.program, channel.Receive());
+  TD_ASSIGN_OR_RETURN(job.program, socket.Receive());
   const absl::StatusOr<Plan> plan = CompileJob(job, functions);
-  TD_RETURN_IF_ERROR(channel.Send(EncodeJobStatus(plan.status())));
-  return plan.ok() ? channel.Send(EncodePlan(*plan)) : absl::OkStatus();
+  TD_RETURN_IF_ERROR(socket.Send(EncodeJobStatus(plan.status())));
+  return plan.ok() ? socket.Send(EncodePlan(*plan)) : absl::OkStatus();
 }
 
-void ServeAllJobs(Channel& channel, const WorkerSettings& settings,
+void ServeAllJobs(WorkerSocket& socket, const WorkerSettings& settings,
                   const WorkerFunctions& functions) {
   SetStackSizeOfNewThreads(kHelperStackBytes);
   for (const Target& target : settings.warm_targets) functions.warm_up(target);
   CapMemory(settings);
-  while (ServeOneJob(channel, functions).ok()) {
+  while (ServeOneJob(socket, functions).ok()) {
   }
-  channel.HangUp();
+  socket.HangUp();
 }
 
-absl::StatusOr<WorkerSettings> ReceiveSettings(Channel& channel) {
-  TD_ASSIGN_OR_RETURN(const std::string bytes, channel.Receive());
+absl::StatusOr<WorkerSettings> ReceiveSettings(WorkerSocket& socket) {
+  TD_ASSIGN_OR_RETURN(const std::string bytes, socket.Receive());
   return DecodeWorkerSettings(bytes);
 }
 
 }  // namespace
 
 int ServeCompileJobs(const WorkerFunctions& functions) {
-  Channel channel{FileDescriptor(kWorkerSocket)};
-  const absl::StatusOr<WorkerSettings> settings = ReceiveSettings(channel);
+  WorkerSocket socket{FileDescriptor(kWorkerSocket)};
+  const absl::StatusOr<WorkerSettings> settings = ReceiveSettings(socket);
   if (!settings.ok()) {
     std::fputs("a compile worker can only be started by the daemon\n", stderr);
     return 2;
@@ -112,13 +112,13 @@ int ServeCompileJobs(const WorkerFunctions& functions) {
   KeepFreedMemory();
   SetStackSizeOfNewThreads(kCompileStackBytes);
   try {
-    std::thread([&] { ServeAllJobs(channel, *settings, functions); }).detach();
+    std::thread([&] { ServeAllJobs(socket, *settings, functions); }).detach();
   } catch (const std::system_error&) {
     std::fputs(kOutOfThreadsNotice, stderr);
     _exit(EXIT_FAILURE);
   }
   // PR_SET_PDEATHSIG would not do: it fires when the daemon's thread that spawned us ends.
-  channel.AwaitHangUp();
+  socket.AwaitHangUp();
   kill(-getpid(), SIGKILL);  // Our process group, which includes a running linker.
   _exit(EXIT_SUCCESS);
 }

@@ -97,15 +97,15 @@ absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(
   std::unique_ptr<WorkerProcess> worker(
       new WorkerProcess(pid, std::move(ours), std::move(output), settings.max_memory_bytes));
   // A worker that dies this early is explained by its first job.
-  worker->channel_.set_deadline(Channel::Clock::now() + std::chrono::seconds(10));
-  if (!worker->channel_.Send(EncodeWorkerSettings(settings)).ok()) worker->channel_.HangUp();
+  worker->socket_.set_deadline(WorkerSocket::Clock::now() + std::chrono::seconds(10));
+  if (!worker->socket_.Send(EncodeWorkerSettings(settings)).ok()) worker->socket_.HangUp();
   return worker;
 }
 
 WorkerProcess::WorkerProcess(pid_t pid, FileDescriptor socket, FileDescriptor output,
                              int64_t max_memory_bytes)
     : pid_(pid),
-      channel_(std::move(socket)),
+      socket_(std::move(socket)),
       output_(std::move(output)),
       max_memory_bytes_(max_memory_bytes) {}
 
@@ -113,8 +113,8 @@ absl::StatusOr<std::string> WorkerProcess::Compile(const compiler::Job& job,
                                                    std::string_view program,
                                                    std::chrono::milliseconds time_limit,
                                                    std::stop_token stop) {
-  const std::stop_callback interrupt(stop, [this] { channel_.HangUp(); });
-  channel_.set_deadline(Channel::Clock::now() + time_limit);
+  const std::stop_callback interrupt(stop, [this] { socket_.HangUp(); });
+  socket_.set_deadline(WorkerSocket::Clock::now() + time_limit);
   absl::StatusOr<std::string> answer;
   const absl::Status fault = Exchange(job, program, answer);
   // One job's output must not show up in the error of the next.
@@ -133,14 +133,14 @@ int64_t WorkerProcess::ResidentBytes() const { return MemoryOfProcess(pid_).resi
 
 absl::Status WorkerProcess::Exchange(const compiler::Job& job, std::string_view program,
                                      absl::StatusOr<std::string>& answer) {
-  TD_RETURN_IF_ERROR(channel_.Send(EncodeJob(job)));
-  TD_RETURN_IF_ERROR(channel_.Send(program));
-  TD_ASSIGN_OR_RETURN(const std::string encoded_status, channel_.Receive(max_memory_bytes_));
+  TD_RETURN_IF_ERROR(socket_.Send(EncodeJob(job)));
+  TD_RETURN_IF_ERROR(socket_.Send(program));
+  TD_ASSIGN_OR_RETURN(const std::string encoded_status, socket_.Receive(max_memory_bytes_));
   if (absl::Status status = DecodeJobStatus(encoded_status); !status.ok()) {
     answer = std::move(status);
     return absl::OkStatus();
   }
-  TD_ASSIGN_OR_RETURN(answer, channel_.Receive(max_memory_bytes_));
+  TD_ASSIGN_OR_RETURN(answer, socket_.Receive(max_memory_bytes_));
   return absl::OkStatus();
 }
 

@@ -30,7 +30,7 @@ class WorkerProcess {
   absl::StatusOr<std::string> Compile(const compiler::Job& job, std::string_view program,
                                       std::chrono::milliseconds time_limit, std::stop_token stop);
 
-  bool IsAlive() const { return pid_ > 0 && !channel_.IsHungUp(); }
+  bool IsAlive() const { return pid_ > 0 && !socket_.IsHungUp(); }
   int64_t ResidentBytes() const;
 
  private:
@@ -44,7 +44,7 @@ class WorkerProcess {
   absl::Status ExplainDeath(int wait_status) const;
 
   pid_t pid_;  // Zero once reaped.
-  Channel channel_;
+  WorkerSocket socket_;
   FileDescriptor output_;  // What the process printed during the current job.
   int64_t max_memory_bytes_;
 };

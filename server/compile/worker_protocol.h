@@ -1,4 +1,4 @@
-// What the daemon and a compile worker say to each other, a Channel message for each item.
+// What the daemon and a compile worker say to each other, a WorkerSocket message for each item.
 //   Daemon: WorkerSettings once; then for each job, the job without its program, and the program.
 //   Worker: for each job a status, and if that is OK the encoded plan.
 #pragma once
@@ -14,7 +14,7 @@
 
 namespace tensord::server {
 
-// The worker's end of the channel.
+// The worker's end of the socket.
 inline constexpr int kWorkerSocket = 3;
 
 // What a worker prints before it dies of its memory cap. LLVM's allocator prints the same.

@@ -12,13 +12,13 @@
 
 namespace tensord::server {
 
-absl::Status Channel::Send(std::string_view message) {
+absl::Status WorkerSocket::Send(std::string_view message) {
   const uint64_t size = message.size();
   TD_RETURN_IF_ERROR(SendBytes(reinterpret_cast<const char*>(&size), sizeof(size)));
   return SendBytes(message.data(), size);
 }
 
-absl::StatusOr<std::string> Channel::Receive(uint64_t max_bytes) {
+absl::StatusOr<std::string> WorkerSocket::Receive(uint64_t max_bytes) {
   uint64_t size = 0;
   TD_RETURN_IF_ERROR(ReceiveBytes(reinterpret_cast<char*>(&size), sizeof(size)));
   if (size > max_bytes) return absl::DataLossError(absl::StrCat("a message of ", size, " bytes"));
@@ -27,14 +27,14 @@ absl::StatusOr<std::string> Channel::Receive(uint64_t max_bytes) {
   return message;
 }
 
-void Channel::HangUp() { shutdown(socket_.get(), SHUT_RDWR); }
+void WorkerSocket::HangUp() { shutdown(socket_.get(), SHUT_RDWR); }
 
-bool Channel::PollForHangUp(int timeout_ms) const {
+bool WorkerSocket::PollForHangUp(int timeout_ms) const {
   pollfd request{socket_.get(), POLLRDHUP, 0};
   return TEMP_FAILURE_RETRY(poll(&request, 1, timeout_ms)) != 0;
 }
 
-absl::Status Channel::SendBytes(const char* data, size_t size) {
+absl::Status WorkerSocket::SendBytes(const char* data, size_t size) {
   for (size_t done = 0; done < size;) {
     const ssize_t result =
         send(socket_.get(), data + done, size - done, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -44,7 +44,7 @@ absl::Status Channel::SendBytes(const char* data, size_t size) {
   return absl::OkStatus();
 }
 
-absl::Status Channel::ReceiveBytes(char* data, size_t size) {
+absl::Status WorkerSocket::ReceiveBytes(char* data, size_t size) {
   for (size_t done = 0; done < size;) {
     const ssize_t result = recv(socket_.get(), data + done, size - done, MSG_DONTWAIT);
     TD_ASSIGN_OR_RETURN(const size_t moved, Progress(result, POLLIN));
@@ -53,7 +53,7 @@ absl::Status Channel::ReceiveBytes(char* data, size_t size) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<size_t> Channel::Progress(ssize_t result, int16_t ready_event) const {
+absl::StatusOr<size_t> WorkerSocket::Progress(ssize_t result, int16_t ready_event) const {
   if (result > 0) return result;
   if (result == 0 || (errno != EAGAIN && errno != EINTR)) return absl::UnavailableError("hung up");
   const int64_t left_ms =

@@ -13,11 +13,11 @@
 namespace tensord::server {
 
 // Calls give DEADLINE_EXCEEDED after the deadline, and UNAVAILABLE once either end has hung up.
-class Channel {
+class WorkerSocket {
  public:
   using Clock = std::chrono::steady_clock;
 
-  explicit Channel(FileDescriptor socket) : socket_(std::move(socket)) {}
+  explicit WorkerSocket(FileDescriptor socket) : socket_(std::move(socket)) {}
 
   void set_deadline(Clock::time_point deadline) { deadline_ = deadline; }
   absl::Status Send(std::string_view message);

@@ -12,7 +12,7 @@
 
 namespace tensord::server {
 
-absl::Status ServeSession(const Machine& machine, const Identity& caller,
+absl::Status ServeSession(const DaemonResources& daemon, const Identity& caller,
                           wire::ServerStream& stream);
 absl::Status ServeUpload(SessionRecord& record, wire::ServerStream& stream);
 absl::Status ServeDownload(SessionRecord& record, wire::ServerStream& stream);

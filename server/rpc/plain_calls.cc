@@ -36,7 +36,9 @@ absl::Status CallerGone() { return absl::CancelledError("the caller has gone"); 
 
 class PlainRequest::Latch final : public ReplySink {
  public:
-  Latch(Allotment& tenant, int64_t weight) : tenant_(tenant), weight_(weight) { Count(weight_); }
+  Latch(TenantResources& tenant, int64_t weight) : tenant_(tenant), weight_(weight) {
+    Count(weight_);
+  }
   ~Latch() override { Count(-weight_); }
 
   void Deliver(Answer answer) override {
@@ -63,7 +65,7 @@ class PlainRequest::Latch final : public ReplySink {
     tenant_.request_bytes.Add(weight);
   }
 
-  Allotment& tenant_;
+  TenantResources& tenant_;
   const int64_t weight_;
   std::mutex mutex_;
   std::condition_variable delivered_;
@@ -74,7 +76,7 @@ PlainRequest::PlainRequest(Session& session, v1::Request request)
     : session_(session),
       id_(session.NewRequestId()),
       latch_(std::make_shared<Latch>(
-          session.allotment(),
+          session.resources(),
           static_cast<int64_t>(request.ByteSizeLong()) + wire::WeightOf(request))) {
   request.set_id(id_);
   absl::Status status = session_.Handle(request, latch_);

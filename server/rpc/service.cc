@@ -30,11 +30,11 @@ constexpr std::chrono::seconds kLongPause{1};
 std::optional<int64_t> WorkMark(const std::vector<Tenant*>& tenants) {
   int64_t mark = 0;
   for (Tenant* tenant : tenants) {
-    const Allotment& allotment = tenant->allotment();
-    if (allotment.compiles.used() > 0) return std::nullopt;
+    const TenantResources& resources = tenant->resources();
+    if (resources.compiles.used() > 0) return std::nullopt;
     mark +=
-        allotment.traffic.uploaded + allotment.traffic.downloaded + allotment.executables.used();
-    for (const auto& [device, usage] : allotment.devices) {
+        resources.traffic.uploaded + resources.traffic.downloaded + resources.executables.used();
+    for (const auto& [device, usage] : resources.devices) {
       if (usage.queued_steps > 0) return std::nullopt;
       mark += usage.executions + usage.memory.used_bytes;
     }
@@ -48,21 +48,21 @@ class DaemonService final : public Service {
                 std::unique_ptr<CompileService> compiler)
       : options_(std::move(options)),
         devices_(std::move(devices)),
-        machine_(std::in_place, options_, devices_, std::move(compiler)),
-        tenants_(*machine_),
+        daemon_(std::in_place, options_, devices_, std::move(compiler)),
+        tenants_(*daemon_),
         housekeeper_([this](const std::stop_token& stop) { KeepHouse(stop); }) {}
 
   ~DaemonService() override {
     housekeeper_ = {};
     Shutdown("the daemon is shutting down");
-    machine_.reset();  // Its threads finish the sessions' work, which refers to the tenants.
+    daemon_.reset();  // Its threads finish the sessions' work, which refers to the tenants.
   }
 
   absl::Status Serve(const std::string& method, wire::ServerStream& stream) override {
-    const Stopwatch stopwatch = machine_->metrics.BeginRpc(method);
+    const Stopwatch stopwatch = daemon_->metrics.BeginRpc(method);
     absl::Status status = UnlessOutOfMemory([&] { return Route(method, stream); });
     stopwatch.Stop();
-    machine_->metrics.CountRpc(method, status.code());
+    daemon_->metrics.CountRpc(method, status.code());
     return status;
   }
 
@@ -85,7 +85,7 @@ class DaemonService final : public Service {
   absl::Status ReloadTenants() override { return tenants_.Reload(); }
 
   MetricFamilies CollectMetrics() override {
-    MetricFamilies families = machine_->metrics.Collect();
+    MetricFamilies families = daemon_->metrics.Collect();
     std::ranges::move(CollectUsage(devices_, tenants_.Current()), std::back_inserter(families));
     return families;
   }
@@ -117,11 +117,11 @@ class DaemonService final : public Service {
  private:
   absl::Status Route(const std::string& method, wire::ServerStream& stream) {
     TD_ASSIGN_OR_RETURN(const Identity caller, tenants_.Identify(stream.caller()));
-    const absl::StatusOr<Quota::Ticket> call = caller.tenant->allotment().calls.TakeOne();
+    const absl::StatusOr<Quota::Ticket> call = caller.tenant->resources().calls.TakeOne();
     // With this code clients try again, as they should once another call has ended.
     if (!call.ok()) return absl::UnavailableError(call.status().message());
-    TD_RETURN_IF_ERROR(stream.Admit(caller.tenant->allotment().tenant));
-    if (method == wire::kSessionMethod) return ServeSession(*machine_, caller, stream);
+    TD_RETURN_IF_ERROR(stream.Admit(caller.tenant->resources().tenant));
+    if (method == wire::kSessionMethod) return ServeSession(*daemon_, caller, stream);
     TD_ASSIGN_OR_RETURN(const Visit record,
                         caller.tenant->FindSession(stream.session(), caller.credential));
     if (method == wire::kUploadMethod) return ServeUpload(*record, stream);
@@ -169,7 +169,7 @@ class DaemonService final : public Service {
 
   const ServiceOptions options_;
   const OwnedDevices devices_;
-  std::optional<Machine> machine_;
+  std::optional<DaemonResources> daemon_;
   Tenants tenants_;
 
   std::mutex work_mutex_;

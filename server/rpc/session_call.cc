@@ -25,16 +25,17 @@ absl::StatusOr<uint32_t> AgreeOnVersion(const v1::Hello& hello) {
       wire::kOldestProtocolVersion, wire::kProtocolVersion));
 }
 
-v1::Welcome MakeWelcome(const Machine& machine, const SessionRecord& record, uint32_t version) {
+v1::Welcome MakeWelcome(const DaemonResources& daemon, const SessionRecord& record,
+                        uint32_t version) {
   v1::Welcome welcome;
   welcome.set_protocol_version(version);
   welcome.set_daemon_version(std::string(wire::ReleaseVersion()));
   welcome.set_session(record.name);
   welcome.set_lease_ms(record.lease.count());
-  machine.devices.DescribeAll(*welcome.mutable_devices());
+  daemon.devices.DescribeAll(*welcome.mutable_devices());
   welcome.set_window_weight(record.mailbox->window());
   welcome.set_max_inline_bytes(kMaxInlineBytes);
-  welcome.set_max_program_bytes(machine.options.limits.max_program_bytes);
+  welcome.set_max_program_bytes(daemon.options.limits.max_program_bytes);
   return welcome;
 }
 
@@ -116,7 +117,7 @@ absl::StatusOr<bool> ReadBatches(SessionRecord& record, wire::ServerStream& stre
 
 }  // namespace
 
-absl::Status ServeSession(const Machine& machine, const Identity& caller,
+absl::Status ServeSession(const DaemonResources& daemon, const Identity& caller,
                           wire::ServerStream& stream) {
   Tenant& tenant = *caller.tenant;
   v1::SessionRequest first;
@@ -131,7 +132,7 @@ absl::Status ServeSession(const Machine& machine, const Identity& caller,
                       hello.session().empty()
                           ? tenant.OpenSession(hello, caller.credential)
                           : tenant.FindSession(hello.session(), caller.credential));
-  const v1::Welcome welcome = MakeWelcome(machine, *record, version);
+  const v1::Welcome welcome = MakeWelcome(daemon, *record, version);
   if (absl::Status attached = record->mailbox->Attach(stream, welcome, first.acknowledged());
       !attached.ok()) {
     // With this code a client that is resuming keeps its session, and tries again.

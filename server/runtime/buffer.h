@@ -36,7 +36,7 @@ struct Buffer : MemoryPromise {
   // While this is not zero, a reader must queue behind the executions that may consume it.
   std::atomic<int32_t> queued_donations = 0;
   // The task that it is waiting for, if any. Guarded by the session's lock.
-  Lane* producer_lane = nullptr;
+  WorkQueue* producer_queue = nullptr;
   uint64_t producer_serial = 0;
 };
 

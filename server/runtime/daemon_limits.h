@@ -10,7 +10,7 @@
 
 namespace tensord::server {
 
-// Each is the whole of a quota in every tenant's Allotment. ServiceOptions describes them.
+// Each is the whole of a quota in every tenant's TenantResources. ServiceOptions describes them.
 struct DaemonLimits {
   explicit DaemonLimits(const ServiceOptions& options)
       : sessions(Limit("max-sessions", options.max_sessions)),

@@ -8,12 +8,14 @@ namespace {
 
 constexpr std::chrono::milliseconds kTurn{10};
 
-class FunctionTask final : public Task {
+class FunctionTask final : public Work {
  public:
   explicit FunctionTask(std::function<Progress(const absl::Status&)> step)
       : step_(std::move(step)) {}
 
-  Progress Run(Lane& /*lane*/, Clock::time_point /*end_of_turn*/) override { return step_({}); }
+  Progress Run(WorkQueue& /*queue*/, Clock::time_point /*end_of_turn*/) override {
+    return step_({});
+  }
   void Abort(const absl::Status& reason) override { step_(reason); }
   bool brief() const override { return true; }
 
@@ -23,7 +25,7 @@ class FunctionTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> MakeTask(std::function<Progress(const absl::Status&)> step) {
+std::unique_ptr<Work> MakeWork(std::function<Progress(const absl::Status&)> step) {
   return std::make_unique<FunctionTask>(std::move(step));
 }
 
@@ -41,7 +43,7 @@ void Executor::Stop() {
 void Executor::Kick() {
   std::unique_lock lock(mutex_);
   if (busy_) return;  // Whoever is taking a turn looks for more work afterwards.
-  if (waiting_lanes_ == 1 && cancelled_.empty()) TakeNextTurn(lock, Scope::kBrief);
+  if (waiting_queues_ == 1 && cancelled_.empty()) TakeNextTurn(lock, Scope::kBrief);
   if (!HasWork()) return;
   lock.unlock();
   has_work_.notify_one();
@@ -54,11 +56,11 @@ std::shared_ptr<Share> Executor::NewSessionShare(const std::string& tenant) {
   return std::make_shared<Share>(tenant_share);
 }
 
-void Executor::Schedule(Lane& lane) {
-  if (lane.entries_.empty() || lane.paused_ || lane.share_.is_waiting()) return;
-  lane.share_.Wait(lane.shared_from_this());
-  lane.waiting_since_ = Clock::now();
-  ++waiting_lanes_;
+void Executor::Schedule(WorkQueue& queue) {
+  if (queue.entries_.empty() || queue.paused_ || queue.share_.is_waiting()) return;
+  queue.share_.Wait(queue.shared_from_this());
+  queue.waiting_since_ = Clock::now();
+  ++waiting_queues_;
 }
 
 void Executor::RunForever() {
@@ -72,60 +74,60 @@ void Executor::RunForever() {
 
 void Executor::TakeNextTurn(std::unique_lock<std::mutex>& lock, Scope scope) {
   if (cancelled_.empty()) {
-    --waiting_lanes_;
+    --waiting_queues_;
     return TakeTurn(lock, *device_share_->TakeNext(), scope);
   }
-  const std::shared_ptr<Lane> lane = std::move(cancelled_.front());
+  const std::shared_ptr<WorkQueue> queue = std::move(cancelled_.front());
   cancelled_.pop_front();
-  lane->is_among_cancelled_ = false;
-  TakeTurn(lock, *lane, Scope::kAborted);
+  queue->is_among_cancelled_ = false;
+  TakeTurn(lock, *queue, Scope::kAborted);
 }
 
-void Executor::TakeTurn(std::unique_lock<std::mutex>& lock, Lane& lane, Scope scope) {
+void Executor::TakeTurn(std::unique_lock<std::mutex>& lock, WorkQueue& queue, Scope scope) {
   busy_ = true;
   const Clock::time_point start = Clock::now();
   const Clock::time_point end_of_turn = start + kTurn;
-  lane.wait_for_turn_ = start - lane.waiting_since_;
-  const auto may_run = [&](const Task& task) {
+  queue.wait_for_turn_ = start - queue.waiting_since_;
+  const auto may_run = [&](const Work& task) {
     const bool in_scope = scope == Scope::kAll || (scope == Scope::kBrief && task.brief());
-    return in_scope && !lane.paused_ && Clock::now() < end_of_turn;
+    return in_scope && !queue.paused_ && Clock::now() < end_of_turn;
   };
   Progress progress = Progress::kDone;
-  while (progress == Progress::kDone && !lane.entries_.empty()) {
+  while (progress == Progress::kDone && !queue.entries_.empty()) {
     // Others only add entries at the back, which leaves this reference valid.
-    Lane::Entry& entry = lane.entries_.front();
+    WorkQueue::Entry& entry = queue.entries_.front();
     const absl::Status abort_reason = entry.abort_reason;
     if (abort_reason.ok() && !may_run(*entry.task)) break;
     lock.unlock();
     if (abort_reason.ok()) {
-      progress = entry.task->Run(lane, end_of_turn);
+      progress = entry.task->Run(queue, end_of_turn);
     } else {
       entry.task->Abort(abort_reason);
     }
     if (progress == Progress::kDone) entry.task.reset();
     lock.lock();
     if (progress == Progress::kDone) {
-      lane.entries_.pop_front();
-      --lane.usage_.queued_steps;
+      queue.entries_.pop_front();
+      --queue.usage_.queued_steps;
     }
   }
   const std::chrono::nanoseconds turn = Clock::now() - start;
-  lane.share_.Charge(turn);
-  lane.busy_time_ += turn;
-  lane.usage_.busy_nanoseconds += turn.count();
-  if (progress != Progress::kBlocked) Schedule(lane);
+  queue.share_.Charge(turn);
+  queue.busy_time_ += turn;
+  queue.usage_.busy_nanoseconds += turn.count();
+  if (progress != Progress::kBlocked) Schedule(queue);
   busy_ = false;
 }
 
-void Lane::Enqueue(std::unique_ptr<Task> task) {
+void WorkQueue::Enqueue(std::unique_ptr<Work> task) {
   const std::lock_guard lock(executor_.mutex_);
   entries_.push_back({std::move(task), ++last_serial_});
   ++usage_.queued_steps;
-  // Otherwise the lane is already scheduled, running, or blocked on an earlier task.
+  // Otherwise the queue is already scheduled, running, or blocked on an earlier task.
   if (entries_.size() == 1) executor_.Schedule(*this);
 }
 
-void Lane::Cancel(uint64_t first, uint64_t last, const absl::Status& reason) {
+void WorkQueue::Cancel(uint64_t first, uint64_t last, const absl::Status& reason) {
   const std::lock_guard lock(executor_.mutex_);
   auto entry = std::ranges::lower_bound(entries_, first, {}, &Entry::serial);
   for (; entry != entries_.end() && entry->serial <= last; ++entry) {
@@ -137,7 +139,7 @@ void Lane::Cancel(uint64_t first, uint64_t last, const absl::Status& reason) {
   executor_.has_work_.notify_one();
 }
 
-void Lane::SetPaused(bool paused) {
+void WorkQueue::SetPaused(bool paused) {
   {
     const std::lock_guard lock(executor_.mutex_);
     paused_ = paused;
@@ -145,18 +147,18 @@ void Lane::SetPaused(bool paused) {
   Wake();
 }
 
-void Lane::Wake() {
+void WorkQueue::Wake() {
   const std::lock_guard lock(executor_.mutex_);
   executor_.Schedule(*this);
   executor_.has_work_.notify_one();
 }
 
-bool Lane::idle() const {
+bool WorkQueue::idle() const {
   const std::lock_guard lock(executor_.mutex_);
   return entries_.empty();
 }
 
-void Lane::CountExecution(const std::shared_ptr<const Plan>& plan) {
+void WorkQueue::CountExecution(const std::shared_ptr<const Plan>& plan) {
   ++usage_.executions;
   usage_.flops += static_cast<double>(plan->statistics.flops);
   const std::lock_guard lock(executor_.mutex_);
@@ -164,7 +166,7 @@ void Lane::CountExecution(const std::shared_ptr<const Plan>& plan) {
   last_plan_ = plan;
 }
 
-Lane::Summary Lane::Summarize() const {
+WorkQueue::Summary WorkQueue::Summarize() const {
   const std::lock_guard lock(executor_.mutex_);
   const std::shared_ptr<const Plan> plan = entries_.empty() ? nullptr : last_plan_.lock();
   return {std::ssize(entries_), executions_, busy_time_, plan ? plan->signature.name : ""};

@@ -51,7 +51,7 @@ void Reclaimer::MakeRoom(std::initializer_list<Demand> demands, const std::stop_
                    [&] { return stop.stop_requested() ? Shortage() : ShortageOf(demands); });
 }
 
-std::optional<Progress> Reclaimer::RetryInLane(Lane& lane, const absl::Status& failure,
+std::optional<Progress> Reclaimer::RetryInLane(WorkQueue& queue, const absl::Status& failure,
                                                const backends::Device& device, MemorySize needed,
                                                MemoryAttempts& attempts) const {
   switch (ReclaimMemory(failure, device, needed, attempts)) {
@@ -60,7 +60,7 @@ std::optional<Progress> Reclaimer::RetryInLane(Lane& lane, const absl::Status& f
     case Retry::kNow:
       return Progress::kYield;
     case Retry::kLater:
-      source_->WakeLater(lane.weak_from_this());
+      source_->WakeLater(queue.weak_from_this());
       return Progress::kBlocked;
   }
   return std::nullopt;

@@ -43,8 +43,8 @@ class ReclaimSource {
   // once. `since` is when the request first failed: clients that left later are not waited for.
   virtual Retry Reclaim(uint64_t asking_session, Clock::time_point since,
                         const std::function<Shortage()>& measure) = 0;
-  // Wakes the lane when it is time to try again, after Retry::kLater.
-  virtual void WakeLater(std::weak_ptr<Lane> lane) = 0;
+  // Wakes the queue when it is time to try again, after Retry::kLater.
+  virtual void WakeLater(std::weak_ptr<WorkQueue> queue) = 0;
 };
 
 // What one request remembers between its attempts to find memory.
@@ -81,7 +81,7 @@ class Reclaimer {
 
   // For a task that asked for `needed` and got `failure`. Gives what its Run should return in order
   // to try again, or nothing if it must fail.
-  std::optional<Progress> RetryInLane(Lane& lane, const absl::Status& failure,
+  std::optional<Progress> RetryInLane(WorkQueue& queue, const absl::Status& failure,
                                       const backends::Device& device, MemorySize needed,
                                       MemoryAttempts& attempts) const;
 

@@ -4,8 +4,8 @@
 
 namespace tensord::server {
 
-void Share::Wait(std::shared_ptr<Lane> lane) {
-  lane_ = std::move(lane);
+void Share::Wait(std::shared_ptr<WorkQueue> queue) {
+  queue_ = std::move(queue);
   for (Share* share = this; share->parent_ != nullptr && !share->is_waiting_;
        share = share->parent_.get()) {
     share->is_waiting_ = true;
@@ -14,17 +14,17 @@ void Share::Wait(std::shared_ptr<Lane> lane) {
   }
 }
 
-std::shared_ptr<Lane> Share::TakeNext() {
-  if (lane_ != nullptr) return std::exchange(lane_, nullptr);
+std::shared_ptr<WorkQueue> Share::TakeNext() {
+  if (queue_ != nullptr) return std::exchange(queue_, nullptr);
   const auto next = std::ranges::min_element(waiting_children_, {}, &Share::used_);
   Share& child = **next;
   floor_ = child.used_;
-  std::shared_ptr<Lane> lane = child.TakeNext();
+  std::shared_ptr<WorkQueue> queue = child.TakeNext();
   if (child.waiting_children_.empty()) {
     child.is_waiting_ = false;
     waiting_children_.erase(next);
   }
-  return lane;
+  return queue;
 }
 
 void Share::Charge(std::chrono::nanoseconds time) {

@@ -8,10 +8,10 @@
 
 namespace tensord::server {
 
-class Lane;
+class WorkQueue;
 
 // One party's claim on a device's time. Shares form a tree: the device at the root, then tenants,
-// their sessions, and the sessions' lanes as leaves. Among siblings that have work, the one that
+// their sessions, and the sessions' queues as leaves. Among siblings that have work, the one that
 // has used the least time goes next, so they get equal time however long their turns are and
 // however many children they have.
 //
@@ -22,10 +22,10 @@ class Share {
 
   bool is_waiting() const { return is_waiting_; }
 
-  // For a leaf that is not waiting. It keeps the lane alive until that has its turn.
-  void Wait(std::shared_ptr<Lane> lane);
+  // For a leaf that is not waiting. It keeps the queue alive until that has its turn.
+  void Wait(std::shared_ptr<WorkQueue> queue);
   // For the root, while some leaf is waiting.
-  std::shared_ptr<Lane> TakeNext();
+  std::shared_ptr<WorkQueue> TakeNext();
   // Counts a turn against a leaf and all its ancestors.
   void Charge(std::chrono::nanoseconds time);
 
@@ -37,7 +37,7 @@ class Share {
   std::chrono::nanoseconds floor_{0};
   bool is_waiting_ = false;
   std::vector<Share*> waiting_children_;
-  std::shared_ptr<Lane> lane_;
+  std::shared_ptr<WorkQueue> queue_;
 };
 
 }  // namespace tensord::server

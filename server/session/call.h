@@ -68,7 +68,7 @@ class Call {
   std::function<void(const absl::Status&)> stop;
   // Of a wait for all work: stops the steps that it waits for.
   std::function<void(const absl::Status&)> stop_awaited;
-  // The tensor that the call fills from outside its device's lane, if any.
+  // The tensor that the call fills from outside its device's queue, if any.
   std::weak_ptr<Buffer> filling;
   // Of an execution whose program has channels.
   std::shared_ptr<Exchange> exchange;

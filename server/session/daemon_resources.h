@@ -14,15 +14,15 @@
 namespace tensord::server {
 
 // End all sessions before destroying it. The options and devices must outlive it.
-struct Machine {
-  Machine(const ServiceOptions& settings, const OwnedDevices& owned,
-          std::unique_ptr<CompileService> compiler)
+struct DaemonResources {
+  DaemonResources(const ServiceOptions& settings, const OwnedDevices& owned,
+                  std::unique_ptr<CompileService> compiler)
       : options(settings),
         limits(settings),
         devices(owned, settings.device_faults),
         programs(std::move(compiler), settings) {}
-  // Tasks submit jobs and jobs wake lanes, so the executors stop first but are destroyed last.
-  ~Machine() { devices.StopExecutors(); }
+  // Tasks submit jobs and jobs wake queues, so the executors stop first but are destroyed last.
+  ~DaemonResources() { devices.StopExecutors(); }
 
   const ServiceOptions& options;
   const DaemonLimits limits;

@@ -41,7 +41,7 @@ absl::Status Exchange::Open(v1::ExchangeRequest& request, const CallPtr& call) {
   }
   open_ = call;
   Flush();
-  if (const std::shared_ptr<Lane> lane = lane_.lock()) lane->Wake();
+  if (const std::shared_ptr<WorkQueue> queue = queue_.lock()) queue->Wake();
   return {};
 }
 

@@ -19,7 +19,7 @@ namespace tensord::server {
 // execution's task calls the rest.
 class Exchange {
  public:
-  explicit Exchange(std::weak_ptr<Lane> lane) : lane_(std::move(lane)) {}
+  explicit Exchange(std::weak_ptr<WorkQueue> queue) : queue_(std::move(queue)) {}
 
   // Takes the request's data, and answers `call` when there is something to tell.
   absl::Status Open(v1::ExchangeRequest& request, const CallPtr& call);
@@ -39,7 +39,7 @@ class Exchange {
   // Under the lock.
   void Flush();
 
-  const std::weak_ptr<Lane> lane_;
+  const std::weak_ptr<WorkQueue> queue_;
   bool issued_ = false;
   int64_t moved_ = 0;  // Bytes of the current transfer.
 

@@ -19,33 +19,33 @@ const absl::Status& DonatedError() {
   return *error;
 }
 
-class ExecuteTask final : public Task {
+class ExecutionWork final : public Work {
  public:
-  ExecuteTask(ExecutionSpec spec, Reclaimer reclaimer)
+  ExecutionWork(ExecutionSpec spec, Reclaimer reclaimer)
       : spec_(std::move(spec)), reclaimer_(std::move(reclaimer)) {
     ForEachDonated([](Buffer& buffer) { ++buffer.queued_donations; });
   }
 
-  Progress Run(Lane& lane, Clock::time_point end_of_turn) override {
+  Progress Run(WorkQueue& queue, Clock::time_point end_of_turn) override {
     if (execution_ == nullptr) {
-      const absl::StatusOr<bool> ready = UnlessOutOfMemory([&] { return GatherInputs(lane); });
+      const absl::StatusOr<bool> ready = UnlessOutOfMemory([&] { return GatherInputs(queue); });
       if (!ready.ok()) return Finish(ready.status());
       if (!*ready) return Progress::kBlocked;
-      began_ = Clock::now() - lane.TakeWaitForTurn();
+      began_ = Clock::now() - queue.TakeWaitForTurn();
       const absl::Status started = UnlessOutOfMemory([&] { return Start(); });
       if (!started.ok()) {
         if (started == kOutOfHostMemory) return Finish(started);
         const std::optional<Progress> retry =
-            reclaimer_.RetryInLane(lane, started, *program_->device, MemoryNeeded(), attempts_);
+            reclaimer_.RetryInLane(queue, started, *program_->device, MemoryNeeded(), attempts_);
         return retry ? *retry : Finish(Explained(started));
       }
-      lane.CountExecution(program_->plan);
+      queue.CountExecution(program_->plan);
     }
     const absl::StatusOr<Progress> progress =
         UnlessOutOfMemory([&] { return Advance(end_of_turn); });
     if (!progress.ok()) return Finish(progress.status());
     if (*progress != Progress::kDone) return *progress;
-    lane.TakeWaitForTurn();  // It lies within this execution's time, so not within the next one's.
+    queue.TakeWaitForTurn();  // It lies within this execution's time, so not within the next one's.
     RunTimes& times = *program_->run_times;
     ++times.executions;
     times.time += std::max(Clock::now() - began_, times.least_each);
@@ -58,30 +58,31 @@ class ExecuteTask final : public Task {
  private:
   template <typename Action>
   void ForEachDonated(const Action& action) {
-    for (const TaskArgument& argument : spec_.arguments) {
+    for (const ExecutionArgument& argument : spec_.arguments) {
       if (argument.donated) action(*argument.buffer);
       if (argument.donated_original) action(*argument.donated_original);
     }
   }
 
-  // Gives nothing if the promise is not set yet; the lane is then woken when it is.
+  // Gives nothing if the promise is not set yet; the queue is then woken when it is.
   template <typename T>
-  static std::optional<typename Promise<T>::Outcome> PeekOrWake(Promise<T>& promise, Lane& lane) {
+  static std::optional<typename Promise<T>::Outcome> PeekOrWake(Promise<T>& promise,
+                                                                WorkQueue& queue) {
     auto outcome = promise.Peek();
-    if (!outcome) promise.OnSet([lane = lane.shared_from_this()](const auto&) { lane->Wake(); });
+    if (!outcome) promise.OnSet([queue = queue.shared_from_this()](const auto&) { queue->Wake(); });
     return outcome;
   }
 
   // False while an input is still on its way.
-  absl::StatusOr<bool> GatherInputs(Lane& lane) {
+  absl::StatusOr<bool> GatherInputs(WorkQueue& queue) {
     if (program_ == nullptr) {
-      auto program = PeekOrWake(*spec_.program, lane);
+      auto program = PeekOrWake(*spec_.program, queue);
       if (!program) return false;
       TD_ASSIGN_OR_RETURN(program_, std::move(*program));
       arguments_.reserve(spec_.arguments.size());
     }
     while (arguments_.size() < spec_.arguments.size()) {
-      auto memory = PeekOrWake<Memory>(*spec_.arguments[arguments_.size()].buffer, lane);
+      auto memory = PeekOrWake<Memory>(*spec_.arguments[arguments_.size()].buffer, queue);
       if (!memory) return false;
       if (memory->status() == DonatedError()) {
         return absl::FailedPreconditionError(absl::StrFormat(
@@ -206,8 +207,8 @@ class ExecuteTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> MakeExecuteTask(ExecutionSpec spec, Reclaimer reclaimer) {
-  return std::make_unique<ExecuteTask>(std::move(spec), std::move(reclaimer));
+std::unique_ptr<Work> MakeExecuteTask(ExecutionSpec spec, Reclaimer reclaimer) {
+  return std::make_unique<ExecutionWork>(std::move(spec), std::move(reclaimer));
 }
 
 }  // namespace tensord::server

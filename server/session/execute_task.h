@@ -16,7 +16,7 @@ namespace tensord::server {
 
 class Exchange;
 
-struct TaskArgument {
+struct ExecutionArgument {
   std::shared_ptr<Buffer> buffer;
   bool donated = false;
   // If `buffer` is a copy in the parameter's layout and is donated: the tensor that was passed.
@@ -27,7 +27,7 @@ struct TaskArgument {
 struct ExecutionSpec {
   std::shared_ptr<ProgramPromise> program;
   bool brief = false;
-  std::vector<TaskArgument> arguments;
+  std::vector<ExecutionArgument> arguments;
   std::vector<std::shared_ptr<Buffer>> results;
   uint64_t seed = 0;
   std::shared_ptr<Exchange> exchange;  // If the program has channels.
@@ -37,6 +37,6 @@ struct ExecutionSpec {
 };
 
 // The task takes all its memory before it consumes any donated argument.
-std::unique_ptr<Task> MakeExecuteTask(ExecutionSpec spec, Reclaimer reclaimer);
+std::unique_ptr<Work> MakeExecuteTask(ExecutionSpec spec, Reclaimer reclaimer);
 
 }  // namespace tensord::server

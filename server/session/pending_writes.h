@@ -1,4 +1,4 @@
-// The tensors of one queue that are still being filled from outside the lanes.
+// The tensors of one queue that are still being filled from outside the queues.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 namespace tensord::server {
 
 // Thread-safe. A waiter costs the same however many tensors it waits for.
-class OpenFillings : public std::enable_shared_from_this<OpenFillings> {
+class PendingWrites : public std::enable_shared_from_this<PendingWrites> {
  public:
   void Add(Buffer& buffer) {
     std::unique_lock lock(mutex_);

@@ -19,7 +19,7 @@ constexpr std::chrono::microseconds kBriefTime{8};
 // only a part of it. `to_load` is null if it is loaded already. Gives its place among the tenant's
 // executables, if it needs one.
 absl::StatusOr<Quota::Ticket> MakeRoomToLoad(const Plan* to_load, bool needs_place,
-                                             Allotment& tenant, const Reclaimer& reclaimer,
+                                             TenantResources& tenant, const Reclaimer& reclaimer,
                                              const std::stop_token& stop) {
   const bool loads = to_load != nullptr;
   reclaimer.MakeRoom(
@@ -34,14 +34,15 @@ absl::StatusOr<Quota::Ticket> MakeRoomToLoad(const Plan* to_load, bool needs_pla
 }
 
 // Takes the plan's part of the limits on loaded programs.
-absl::StatusOr<std::vector<Quota::Ticket>> TakeRoomToLoad(const Plan& plan, Allotment& tenant) {
+absl::StatusOr<std::vector<Quota::Ticket>> TakeRoomToLoad(const Plan& plan,
+                                                          TenantResources& tenant) {
   std::vector<Quota::Ticket> tickets;
   TD_ASSIGN_OR_RETURN(tickets.emplace_back(), tenant.loaded_programs.TakeOne());
   TD_ASSIGN_OR_RETURN(tickets.emplace_back(), tenant.loaded_bytes.Take(EstimateHostBytes(plan)));
   return tickets;
 }
 
-void NoteHolder(const std::shared_ptr<const LoadedProgram>& program, Allotment& tenant,
+void NoteHolder(const std::shared_ptr<const LoadedProgram>& program, TenantResources& tenant,
                 const Reclaimer& reclaimer) {
   const Plan& plan = *program->plan;
   Amounts amounts;
@@ -84,7 +85,7 @@ Dims AxesThatMatter(const Shape& shape) {
 
 }  // namespace
 
-absl::StatusOr<Compilation> ProgramLoader::Load(compiler::Job job, Allotment& tenant,
+absl::StatusOr<Compilation> ProgramLoader::Load(compiler::Job job, TenantResources& tenant,
                                                 backends::Device& device,
                                                 const Reclaimer& reclaimer, For user,
                                                 std::stop_token stop) {

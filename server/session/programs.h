@@ -21,7 +21,7 @@
 
 namespace tensord::server {
 
-struct Allotment;
+struct TenantResources;
 
 // Totals over a program's successful executions. Only its device's tasks use them.
 struct RunTimes {
@@ -46,7 +46,7 @@ struct LoadedProgram {
   std::vector<Shape> parameters;
   std::vector<Result> results;
   std::optional<std::chrono::nanoseconds> estimated_time;
-  bool brief = false;  // See Task::brief.
+  bool brief = false;  // See Work::brief.
   // Whoever reports these keeps them without keeping the program loaded.
   const std::shared_ptr<RunTimes> run_times = std::make_shared<RunTimes>();
 };
@@ -71,8 +71,9 @@ class ProgramLoader {
 
   // A tenant's equal programs share one loaded copy, for as long as anyone holds it. No absent
   // session is ended before the program has compiled.
-  absl::StatusOr<Compilation> Load(compiler::Job job, Allotment& tenant, backends::Device& device,
-                                   const Reclaimer& reclaimer, For user, std::stop_token stop);
+  absl::StatusOr<Compilation> Load(compiler::Job job, TenantResources& tenant,
+                                   backends::Device& device, const Reclaimer& reclaimer, For user,
+                                   std::stop_token stop);
   absl::StatusOr<Compilation> CompileFor(compiler::Job job, const std::string& tenant,
                                          const std::string& target, std::stop_token stop);
 

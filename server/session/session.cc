@@ -64,27 +64,28 @@ void ReplyWhenComputed(backends::Device& device, Call& call, Answer::Finish fini
       /*waits_for_device=*/true, *event);
 }
 
-Session::Session(Machine& machine, Allotment& allotment, Oversight& oversight, Reclaimer reclaimer)
-    : machine_(machine),
-      allotment_(allotment),
-      oversight_(oversight),
+Session::Session(DaemonResources& daemon, TenantResources& resources, SessionDirectory& directory,
+                 Reclaimer reclaimer)
+    : daemon_(daemon),
+      resources_(resources),
+      directory_(directory),
       reclaimer_(std::move(reclaimer)),
-      transfers_(std::make_shared<Transfers>(machine.options.max_handles, allotment.handles,
-                                             allotment.traffic)),
-      handles_(machine.options.max_handles, allotment.handles) {}
+      transfers_(std::make_shared<Transfers>(daemon.options.max_handles, resources.handles,
+                                             resources.traffic)),
+      handles_(daemon.options.max_handles, resources.handles) {}
 
 void Session::MakeRoomFor(const v1::Request& request, int64_t new_handles) {
   const v1::CompileRequest& compile = request.compile();
   const bool compiles = request.has_compile();
   const int64_t source_bytes = std::ssize(compile.hlo_text()) + std::ssize(compile.program());
-  if (source_bytes > machine_.options.limits.max_program_bytes) return;  // It will be refused.
+  if (source_bytes > daemon_.options.limits.max_program_bytes) return;  // It will be refused.
   // What a program needs once it has compiled is left to ProgramLoader.
   const std::initializer_list<Reclaimer::Demand> demands = {
-      {&allotment_.queued_bytes, 0},
-      {&allotment_.request_bytes, 0},
-      {&allotment_.handles, new_handles},
-      {compiles ? &allotment_.compiles : nullptr, 1},
-      {compiles ? &allotment_.source_bytes : nullptr, source_bytes}};
+      {&resources_.queued_bytes, 0},
+      {&resources_.request_bytes, 0},
+      {&resources_.handles, new_handles},
+      {compiles ? &resources_.compiles : nullptr, 1},
+      {compiles ? &resources_.source_bytes : nullptr, source_bytes}};
   if (ShortageOf(demands).missing.empty()) return;
   if (const std::lock_guard lock(mutex_); !PassesQuickChecks(request, new_handles)) return;
   reclaimer_.MakeRoom(demands);
@@ -92,8 +93,8 @@ void Session::MakeRoomFor(const v1::Request& request, int64_t new_handles) {
 
 bool Session::PassesQuickChecks(const v1::Request& request, int64_t new_handles) const {
   if (!end_reason_.ok() || request.queue() > wire::kHighestQueue) return false;
-  if (handles_.size() + new_handles > machine_.options.max_handles) return false;
-  const auto exists = [&](const std::string& device) { return machine_.devices.Find(device).ok(); };
+  if (handles_.size() + new_handles > daemon_.options.max_handles) return false;
+  const auto exists = [&](const std::string& device) { return daemon_.devices.Find(device).ok(); };
   if (request.has_execute()) return CanExecute(request.execute());
   if (request.has_upload()) return exists(request.upload().device());
   if (request.has_copy()) {
@@ -121,12 +122,12 @@ absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySi
   if (!status.ok() && !absl::IsResourceExhausted(status) && id == 0) return status;
 
   const auto call =
-      std::make_shared<Call>(id, sink, machine_.metrics.BeginRequest(request.kind_case(), id != 0));
+      std::make_shared<Call>(id, sink, daemon_.metrics.BeginRequest(request.kind_case(), id != 0));
   if (status.ok()) {
     status = refusal;
     if (AddsWork(request)) {
-      status.Update(allotment_.queued_bytes.CheckRoom(0));
-      status.Update(allotment_.request_bytes.CheckRoom(0));
+      status.Update(resources_.queued_bytes.CheckRoom(0));
+      status.Update(resources_.request_bytes.CheckRoom(0));
     }
     if (status.ok()) status = DispatchUnlessOutOfMemory(request, call);
     for (size_t i = 0; !status.ok() && i < chosen.size(); ++i) handles_.Bind(chosen[i], status);
@@ -155,7 +156,7 @@ absl::Status Session::Dispatch(v1::Request& request, const CallPtr& call) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "a request's queue must be at most %d, got %d", wire::kHighestQueue, request.queue()));
   }
-  call->queue = queue_ = request.queue();
+  call->queue = queue_number_ = request.queue();
   switch (request.kind_case()) {
     case v1::Request::kListDevices:
       return ListDevices(request.list_devices(), call);
@@ -212,8 +213,8 @@ void Session::Kick() {
   absl::InlinedVector<Executor*, 4> executors;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& [place, lane] : lanes_) {
-      executors.push_back(&machine_.devices.ExecutorOf(*place.first));
+    for (const auto& [place, queue] : queues_) {
+      executors.push_back(&daemon_.devices.ExecutorOf(*place.first));
     }
   }
   for (Executor* executor : executors) executor->Kick();
@@ -232,18 +233,18 @@ void Session::End(const absl::Status& reason) {
 void Session::SetPaused(bool paused) {
   const std::lock_guard lock(mutex_);
   paused_ = paused;
-  for (const auto& [place, lane] : lanes_) lane->SetPaused(paused);
+  for (const auto& [place, queue] : queues_) queue->SetPaused(paused);
 }
 
 bool Session::HasWork() {
   const std::lock_guard lock(mutex_);
-  return !std::ranges::all_of(lanes_, [](const auto& entry) { return entry.second->idle(); });
+  return !std::ranges::all_of(queues_, [](const auto& entry) { return entry.second->idle(); });
 }
 
 Amounts Session::CountHoldings() {
   Amounts held = reclaimer_.holdings()->Count();
   const std::lock_guard lock(mutex_);
-  held[&allotment_.handles] = handles_.size();
+  held[&resources_.handles] = handles_.size();
   return held;
 }
 
@@ -251,21 +252,21 @@ absl::StatusOr<Quota::Ticket> Session::TakeTicket(Quota& quota, int64_t amount) 
   return reclaimer_.holdings()->Take(quota, amount);
 }
 
-Lane& Session::LaneOf(backends::Device& device) {
-  const std::pair place(&device, queue_);
-  if (const auto found = lanes_.find(place); found != lanes_.end()) return *found->second;
-  Executor& executor = machine_.devices.ExecutorOf(device);
+WorkQueue& Session::QueueOf(backends::Device& device) {
+  const std::pair place(&device, queue_number_);
+  if (const auto found = queues_.find(place); found != queues_.end()) return *found->second;
+  Executor& executor = daemon_.devices.ExecutorOf(device);
   std::shared_ptr<Share>& share = shares_[&executor];
-  if (share == nullptr) share = executor.NewSessionShare(allotment_.tenant);
-  auto lane = std::make_shared<Lane>(executor, allotment_.On(device), share);
-  if (paused_) lane->SetPaused(true);
-  return *(lanes_[place] = std::move(lane));
+  if (share == nullptr) share = executor.NewSessionShare(resources_.tenant);
+  auto queue = std::make_shared<WorkQueue>(executor, resources_.On(device), share);
+  if (paused_) queue->SetPaused(true);
+  return *(queues_[place] = std::move(queue));
 }
 
 void Session::Observe(const BufferPtr& buffer, Buffer::Callback callback) {
   if (buffer->queued_donations == 0) return buffer->OnSet(std::move(callback));
-  LaneOf(buffer->device)
-      .Enqueue(MakeTask([buffer, callback = std::move(callback)](const absl::Status& aborted) {
+  QueueOf(buffer->device)
+      .Enqueue(MakeWork([buffer, callback = std::move(callback)](const absl::Status& aborted) {
         aborted.ok() ? buffer->OnSet(callback) : callback(aborted);
         return Progress::kDone;
       }));
@@ -275,7 +276,7 @@ void Session::RunInBackground(JobThreads& pool, const CallPtr& call,
                               std::function<void(std::stop_token)> job) {
   const std::stop_source source;
   call->stop = [source](const absl::Status&) { source.request_stop(); };
-  pool.Submit(allotment_.tenant, [call, stop = source.get_token(), job = std::move(job)] {
+  pool.Submit(resources_.tenant, [call, stop = source.get_token(), job = std::move(job)] {
     try {
       if (!stop.stop_requested()) job(stop);
     } catch (const std::bad_alloc&) {
@@ -303,7 +304,7 @@ absl::Status Session::Describe(uint64_t chosen_handle, const BufferPtr& buffer,
 }
 
 absl::Status Session::ListDevices(const v1::ListDevicesRequest& request, const CallPtr& call) {
-  call->Reply([&devices = machine_.devices, name = request.device()](v1::Reply& reply) {
+  call->Reply([&devices = daemon_.devices, name = request.device()](v1::Reply& reply) {
     auto& listed = *reply.mutable_list_devices()->mutable_devices();
     if (name.empty()) {
       devices.DescribeAll(listed);
@@ -338,7 +339,7 @@ absl::Status Session::Wait(const v1::WaitRequest& request, const CallPtr& call) 
 
 absl::Status Session::Synchronize(const CallPtr& call) {
   std::vector<backends::Device*> used;
-  for (const auto& [place, lane] : lanes_) used.push_back(place.first);
+  for (const auto& [place, queue] : queues_) used.push_back(place.first);
   const auto join = std::make_shared<Join>([call, used](const absl::Status&) {
     const auto finish = [used](v1::Reply& reply) {
       for (backends::Device* device : used) {
@@ -349,18 +350,18 @@ absl::Status Session::Synchronize(const CallPtr& call) {
     };
     call->Reply(finish, /*waits_for_device=*/true);
   });
-  std::vector<std::pair<Lane*, uint64_t>> last_awaited;
+  std::vector<std::pair<WorkQueue*, uint64_t>> last_awaited;
   // The work of lower queues may be waiting for whoever asks.
-  for (const auto& [place, lane] : lanes_) {
-    if (place.second < queue_) continue;
-    last_awaited.emplace_back(lane.get(), lane->next_serial());
-    lane->Enqueue(MakeTask([join](const absl::Status&) { return Progress::kDone; }));
+  for (const auto& [place, queue] : queues_) {
+    if (place.second < queue_number_) continue;
+    last_awaited.emplace_back(queue.get(), queue->next_serial());
+    queue->Enqueue(MakeWork([join](const absl::Status&) { return Progress::kDone; }));
   }
   call->stop_awaited = [last_awaited = std::move(last_awaited)](const absl::Status& reason) {
-    for (const auto& [lane, serial] : last_awaited) lane->Cancel(0, serial, reason);
+    for (const auto& [queue, serial] : last_awaited) queue->Cancel(0, serial, reason);
   };
-  for (const auto& [queue, fillings] : fillings_) {
-    if (queue >= queue_) fillings->Hold(join);
+  for (const auto& [queue, writes] : pending_writes_) {
+    if (queue >= queue_number_) writes->Hold(join);
   }
   return {};
 }
@@ -380,8 +381,8 @@ absl::Status Session::Cancel(const v1::CancelRequest& request, const CallPtr& ca
     if (wait != nullptr && wait->stop_awaited) wait->stop_awaited(reason);
   } else if (const auto found = handles_.FindTensor(request.tensor()); found.ok()) {
     Buffer& buffer = **found;
-    if (!buffer.is_set() && buffer.producer_lane != nullptr) {
-      buffer.producer_lane->Cancel(0, buffer.producer_serial, reason);
+    if (!buffer.is_set() && buffer.producer_queue != nullptr) {
+      buffer.producer_queue->Cancel(0, buffer.producer_serial, reason);
     }
     buffer.Set(reason);
   }
@@ -393,8 +394,8 @@ absl::Status Session::Cancel(const v1::CancelRequest& request, const CallPtr& ca
 }
 
 void Session::CancelAll(const absl::Status& reason) {
-  for (const auto& [place, lane] : lanes_) {
-    lane->Cancel(0, std::numeric_limits<uint64_t>::max(), reason);
+  for (const auto& [place, queue] : queues_) {
+    queue->Cancel(0, std::numeric_limits<uint64_t>::max(), reason);
   }
   for (const auto& [id, open] : std::exchange(calls_, {})) CancelCall(open, reason);
   transfers_->EndAllDownloads();

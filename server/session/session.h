@@ -26,18 +26,19 @@
 namespace tensord::server {
 
 // What a session may learn of, and do to, other sessions. The caller must hold no lock.
-class Oversight {
+class SessionDirectory {
  public:
-  virtual ~Oversight() = default;
-  virtual void ListSessions(const Allotment& asker, v1::ListSessionsReply& reply) = 0;
-  virtual absl::Status Evict(const Allotment& asker, uint64_t session) = 0;
+  virtual ~SessionDirectory() = default;
+  virtual void ListSessions(const TenantResources& asker, v1::ListSessionsReply& reply) = 0;
+  virtual absl::Status Evict(const TenantResources& asker, uint64_t session) = 0;
 };
 
 // Thread-safe. A handler resolves the request's handles at once and queues the work, which keeps
 // alive what it needs. So a release takes effect right after the work that was queued before it.
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  Session(Machine& machine, Allotment& allotment, Oversight& oversight, Reclaimer reclaimer);
+  Session(DaemonResources& daemon, TenantResources& resources, SessionDirectory& directory,
+          Reclaimer reclaimer);
 
   // Does not wait for the work, and may take the request's strings. An error means that the session
   // cannot go on: the request's own errors go to its reply and its results. With a `refusal`, the
@@ -54,7 +55,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // For a request that does not come from the session's stream.
   uint64_t NewRequestId() { return next_request_id_++; }
   Transfers& transfers() { return *transfers_; }
-  Allotment& allotment() { return allotment_; }
+  TenantResources& resources() { return resources_; }
   // Whether a step is queued or running. One that cannot be interrupted outlasts End.
   bool HasWork();
   // All that it has taken, even if a name or another session now shares it.
@@ -77,7 +78,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void Track(const CallPtr& call);
   absl::StatusOr<Quota::Ticket> TakeTicket(Quota& quota, int64_t amount = 1);
   // In the queue of the request that is being handled.
-  Lane& LaneOf(backends::Device& device);
+  WorkQueue& QueueOf(backends::Device& device);
   // Calls back with the value as it is at this point in the order of requests.
   void Observe(const BufferPtr& buffer, Buffer::Callback callback);
   // Runs `job` on a pool's thread, without the lock. Cancelling the call stops its token.
@@ -100,9 +101,9 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status Execute(const v1::ExecuteRequest& request, const CallPtr& call);
   absl::Status ReportProgress(const v1::ProgressRequest& request, const CallPtr& call);
   absl::Status ServeExchange(v1::ExchangeRequest& request, const CallPtr& call);
-  absl::StatusOr<std::vector<TaskArgument>> FindArguments(const v1::ExecuteRequest& request,
-                                                          const LoadedProgram& program,
-                                                          const CallPtr& call);
+  absl::StatusOr<std::vector<ExecutionArgument>> FindArguments(const v1::ExecuteRequest& request,
+                                                               const LoadedProgram& program,
+                                                               const CallPtr& call);
   std::function<void(const absl::Status&)> ExecuteReplier(const v1::ExecuteRequest& request,
                                                           const ExecutionSpec& spec,
                                                           backends::Device& device,
@@ -119,7 +120,7 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status Copy(const v1::CopyRequest& request, const CallPtr& call);
   std::shared_ptr<MemoryPromise> Reserve(backends::Device& device, int64_t bytes,
                                          const CallPtr& call);
-  // Binds a tensor that is filled from outside the lanes, and answers `call` when it is set.
+  // Binds a tensor that is filled from outside the queues, and answers `call` when it is set.
   void ExpectFilling(uint64_t chosen_handle, const BufferPtr& buffer, const CallPtr& call,
                      v1::TensorInfo& (*field)(v1::Reply&));
 
@@ -139,9 +140,9 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status ListSessions(const CallPtr& call);
   absl::Status Evict(const v1::EvictRequest& request, const CallPtr& call);
 
-  Machine& machine_;
-  Allotment& allotment_;
-  Oversight& oversight_;
+  DaemonResources& daemon_;
+  TenantResources& resources_;
+  SessionDirectory& directory_;
   const Reclaimer reclaimer_;
   const std::shared_ptr<Transfers> transfers_;
   std::atomic<uint64_t> next_request_id_ = wire::kFirstDaemonHandle;
@@ -151,11 +152,11 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status end_reason_;
   HandleTable handles_;
   // By device and Request.queue.
-  std::map<std::pair<backends::Device*, uint32_t>, std::shared_ptr<Lane>> lanes_;
-  std::map<uint32_t, std::shared_ptr<OpenFillings>> fillings_;
+  std::map<std::pair<backends::Device*, uint32_t>, std::shared_ptr<WorkQueue>> queues_;
+  std::map<uint32_t, std::shared_ptr<PendingWrites>> pending_writes_;
   std::map<const Executor*, std::shared_ptr<Share>> shares_;
   bool paused_ = false;
-  uint32_t queue_ = 0;
+  uint32_t queue_number_ = 0;
   uint64_t last_stream_request_ = 0;
   // Calls that can be cancelled. Those that have ended are swept out now and then.
   std::unordered_map<uint64_t, std::weak_ptr<Call>> calls_;

@@ -4,8 +4,8 @@
 namespace tensord::server {
 
 absl::Status Session::ListSessions(const CallPtr& call) {
-  call->Reply([&oversight = oversight_, &asker = allotment_](v1::Reply& reply) {
-    oversight.ListSessions(asker, *reply.mutable_list_sessions());
+  call->Reply([&directory = directory_, &asker = resources_](v1::Reply& reply) {
+    directory.ListSessions(asker, *reply.mutable_list_sessions());
     return absl::OkStatus();
   });
   return {};
@@ -13,10 +13,10 @@ absl::Status Session::ListSessions(const CallPtr& call) {
 
 absl::Status Session::Evict(const v1::EvictRequest& request, const CallPtr& call) {
   if (!call->wants_reply()) return absl::InvalidArgumentError("an eviction needs an id");
-  call->Reply([&oversight = oversight_, &asker = allotment_,
+  call->Reply([&directory = directory_, &asker = resources_,
                session = request.session()](v1::Reply& reply) {
     reply.mutable_evict();
-    return oversight.Evict(asker, session);
+    return directory.Evict(asker, session);
   });
   return {};
 }
@@ -27,8 +27,8 @@ void Session::Summarize(v1::ListSessionsReply::Session& summary) {
   summary.set_tensors(held.tensors);
   summary.set_tensor_bytes(held.tensor_bytes);
   summary.set_programs(held.programs);
-  for (const auto& [key, lane] : lanes_) {
-    const Lane::Summary work = lane->Summarize();
+  for (const auto& [key, queue] : queues_) {
+    const WorkQueue::Summary work = queue->Summarize();
     summary.set_queued_steps(summary.queued_steps() + work.queued_steps);
     summary.set_executions(summary.executions() + work.executions);
     summary.set_busy_seconds(summary.busy_seconds() +

@@ -26,7 +26,7 @@ absl::Status Session::Publish(const v1::PublishRequest& request, const CallPtr& 
     if (!computed.ok()) return call->Fail(computed);
     absl::Status status = UnlessOutOfMemory([&] {
       self->NoteShared(*tensors);
-      return self->allotment_.names.Publish(name, std::move(*tensors));
+      return self->resources_.names.Publish(name, std::move(*tensors));
     });
     call->Reply([status](v1::Reply& reply) {
       reply.mutable_publish();
@@ -47,7 +47,7 @@ absl::Status Session::Publish(const v1::PublishRequest& request, const CallPtr& 
 }
 
 absl::Status Session::Lookup(const v1::LookupRequest& request, const CallPtr& call) {
-  TD_ASSIGN_OR_RETURN(NameStore::Published tensors, allotment_.names.Lookup(request.name()));
+  TD_ASSIGN_OR_RETURN(NameStore::Published tensors, resources_.names.Lookup(request.name()));
   NoteShared(*tensors);
   call->Reply([self = shared_from_this(), tensors = std::move(tensors)](v1::Reply& reply) {
     return self->AdoptAll(*tensors, *reply.mutable_lookup()->mutable_tensors());
@@ -56,7 +56,7 @@ absl::Status Session::Lookup(const v1::LookupRequest& request, const CallPtr& ca
 }
 
 absl::Status Session::ListPublished(const CallPtr& call) {
-  call->Reply([&names = allotment_.names](v1::Reply& reply) {
+  call->Reply([&names = resources_.names](v1::Reply& reply) {
     v1::ListPublishedReply& listed = *reply.mutable_list_published();
     for (const auto& [name, tensors] : names.List()) {
       for (const auto& [key, tensor] : *tensors) {
@@ -72,7 +72,7 @@ absl::Status Session::ListPublished(const CallPtr& call) {
 }
 
 absl::Status Session::Unpublish(const v1::UnpublishRequest& request, const CallPtr& call) {
-  TD_RETURN_IF_ERROR(allotment_.names.Unpublish(request.name()));
+  TD_RETURN_IF_ERROR(resources_.names.Unpublish(request.name()));
   call->Reply([](v1::Reply& reply) {
     reply.mutable_unpublish();
     return absl::OkStatus();
@@ -81,16 +81,16 @@ absl::Status Session::Unpublish(const v1::UnpublishRequest& request, const CallP
 }
 
 absl::Status Session::LoadWeights(const v1::LoadWeightsRequest& request, const CallPtr& call) {
-  TD_ASSIGN_OR_RETURN(backends::Device* const device, machine_.devices.Find(request.device()));
+  TD_ASSIGN_OR_RETURN(backends::Device* const device, daemon_.devices.Find(request.device()));
   auto load = [self = shared_from_this(), call, device,
                file = request.file()](std::stop_token stop) {
-    call->Reply([self, tensors = server::LoadWeights(self->machine_.options, file, *device,
+    call->Reply([self, tensors = server::LoadWeights(self->daemon_.options, file, *device,
                                                      self->reclaimer_, stop)](v1::Reply& reply) {
       TD_RETURN_IF_ERROR(tensors.status());
       return self->AdoptAll(*tensors, *reply.mutable_load_weights()->mutable_tensors());
     });
   };
-  RunInBackground(machine_.copy_threads, call, std::move(load));
+  RunInBackground(daemon_.copy_threads, call, std::move(load));
   return {};
 }
 
@@ -98,7 +98,7 @@ void Session::NoteShared(const StoredTensors& tensors) {
   const std::shared_ptr<SessionHoldings>& holdings = reclaimer_.holdings();
   for (const auto& [key, tensor] : tensors) {
     // Memory leaves a session only under a name, so the first to have it has allocated it.
-    allotment_.shared.Add(tensor.memory,
+    resources_.shared.Add(tensor.memory,
                           holdings->AmountsOfBlock(*tensor.device, tensor.memory->size()), holdings,
                           /*counted=*/true);
   }

@@ -95,22 +95,22 @@ absl::Status Session::Compile(v1::CompileRequest& request, const CallPtr& call) 
   job.program =
       std::move(*(request.has_hlo_text() ? request.mutable_hlo_text() : request.mutable_program()));
   job.options = wire::FromProto(request.options());
-  const int64_t max_bytes = machine_.options.limits.max_program_bytes;
+  const int64_t max_bytes = daemon_.options.limits.max_program_bytes;
   if (std::ssize(job.program) > max_bytes) {
     return wire::ProgramTooLarge(std::ssize(job.program), max_bytes);
   }
   backends::Device* device = nullptr;
   if (!request.has_target()) {
-    TD_ASSIGN_OR_RETURN(device, machine_.devices.Find(request.device()));
+    TD_ASSIGN_OR_RETURN(device, daemon_.devices.Find(request.device()));
   }
-  TD_ASSIGN_OR_RETURN(Quota::Ticket running, TakeTicket(allotment_.compiles));
+  TD_ASSIGN_OR_RETURN(Quota::Ticket running, TakeTicket(resources_.compiles));
   TD_ASSIGN_OR_RETURN(Quota::Ticket source,
-                      TakeTicket(allotment_.source_bytes, std::ssize(job.program)));
+                      TakeTicket(resources_.source_bytes, std::ssize(job.program)));
   auto compile = [self = shared_from_this(), call, job = std::move(job), device,
                   target = request.target(), running = std::move(running),
                   source = std::move(source)](std::stop_token stop) mutable {
-    ProgramLoader& loader = self->machine_.programs;
-    Allotment& tenant = self->allotment_;
+    ProgramLoader& loader = self->daemon_.programs;
+    TenantResources& tenant = self->resources_;
     absl::StatusOr<Compilation> compilation =
         device != nullptr ? loader.Load(std::move(job), tenant, *device, self->reclaimer_,
                                         ProgramLoader::For::kClient, stop)
@@ -119,8 +119,8 @@ absl::Status Session::Compile(v1::CompileRequest& request, const CallPtr& call) 
     running.reset();
     source.reset();
     LogCompilation(compilation);
-    self->machine_.metrics.CountCompile(compilation.status(),
-                                        compilation.ok() && compilation->from_cache);
+    self->daemon_.metrics.CountCompile(compilation.status(),
+                                       compilation.ok() && compilation->from_cache);
     call->Reply([self, compilation = std::move(compilation)](v1::Reply& reply) {
       TD_RETURN_IF_ERROR(compilation.status());
       DescribeCompilation(*compilation, *reply.mutable_compile());
@@ -131,7 +131,7 @@ absl::Status Session::Compile(v1::CompileRequest& request, const CallPtr& call) 
       return absl::OkStatus();
     });
   };
-  RunInBackground(machine_.compile_threads, call, std::move(compile));
+  RunInBackground(daemon_.compile_threads, call, std::move(compile));
   return {};
 }
 
@@ -151,14 +151,14 @@ absl::Status Session::Execute(const v1::ExecuteRequest& request, const CallPtr& 
   const Signature& signature = program->plan->signature;
   if (!signature.channels.empty()) TD_RETURN_IF_ERROR(CheckCanExchange(signature, *call));
   if (request.profile()) {
-    TD_ASSIGN_OR_RETURN(Quota::Ticket ticket, TakeTicket(allotment_.request_bytes, kProfileBytes));
+    TD_ASSIGN_OR_RETURN(Quota::Ticket ticket, TakeTicket(resources_.request_bytes, kProfileBytes));
     spec.profile = NewProfile(std::move(ticket));
   }
   TD_ASSIGN_OR_RETURN(spec.arguments, FindArguments(request, *program, call));
 
   backends::Device& device = *program->device;
   if (!signature.channels.empty()) {
-    spec.exchange = call->exchange = std::make_shared<Exchange>(LaneOf(device).weak_from_this());
+    spec.exchange = call->exchange = std::make_shared<Exchange>(QueueOf(device).weak_from_this());
   }
   spec.seed = request.has_seed() ? request.seed() : RandomSeed();
   spec.brief = program->brief && !request.profile();
@@ -172,8 +172,8 @@ absl::Status Session::Execute(const v1::ExecuteRequest& request, const CallPtr& 
   spec.done = ExecuteReplier(request, spec, device, call, std::move(room));
   const uint64_t serial = Enqueue(device, std::move(spec));
   if (call->wants_reply()) {
-    call->stop = [&lane = LaneOf(device), serial](const absl::Status& reason) {
-      lane.Cancel(serial, serial, reason);
+    call->stop = [&queue = QueueOf(device), serial](const absl::Status& reason) {
+      queue.Cancel(serial, serial, reason);
     };
   }
   return {};
@@ -194,7 +194,7 @@ bool Session::CanExecute(const v1::ExecuteRequest& request) const {
 }
 
 absl::Status Session::ReportProgress(const v1::ProgressRequest& request, const CallPtr& call) {
-  TD_ASSIGN_OR_RETURN(backends::Device* const device, machine_.devices.Find(request.device()));
+  TD_ASSIGN_OR_RETURN(backends::Device* const device, daemon_.devices.Find(request.device()));
   std::map<uint64_t, std::shared_ptr<const RunTimes>> watched;
   for (const uint64_t handle : request.programs()) {
     const auto found = handles_.FindProgram(handle);
@@ -218,7 +218,7 @@ absl::Status Session::ReportProgress(const v1::ProgressRequest& request, const C
     });
     return Progress::kDone;
   };
-  LaneOf(*device).Enqueue(MakeTask(std::move(report)));
+  QueueOf(*device).Enqueue(MakeWork(std::move(report)));
   return {};
 }
 
@@ -239,12 +239,11 @@ absl::Status Session::ServeExchange(v1::ExchangeRequest& request, const CallPtr&
   return execution->exchange->Open(request, call);
 }
 
-absl::StatusOr<std::vector<TaskArgument>> Session::FindArguments(const v1::ExecuteRequest& request,
-                                                                 const LoadedProgram& program,
-                                                                 const CallPtr& call) {
+absl::StatusOr<std::vector<ExecutionArgument>> Session::FindArguments(
+    const v1::ExecuteRequest& request, const LoadedProgram& program, const CallPtr& call) {
   const wire::ArgumentChecker checker{program.plan->signature.name, program.parameters};
   TD_RETURN_IF_ERROR(checker.CheckCount(request.arguments_size()));
-  std::vector<TaskArgument> arguments(program.parameters.size());
+  std::vector<ExecutionArgument> arguments(program.parameters.size());
   for (int i = 0; i < request.arguments_size(); ++i) {
     TD_ASSIGN_OR_RETURN(arguments[i].buffer, handles_.FindTensor(request.arguments(i)));
     const Buffer& buffer = *arguments[i].buffer;
@@ -256,7 +255,7 @@ absl::StatusOr<std::vector<TaskArgument>> Session::FindArguments(const v1::Execu
   TD_RETURN_IF_ERROR(checker.CheckDonations(request));
   for (const uint32_t index : request.donated()) arguments[index].donated = true;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    TaskArgument& argument = arguments[i];
+    ExecutionArgument& argument = arguments[i];
     if (SameMemoryOrder(*argument.buffer->shape, program.parameters[i])) continue;
     if (argument.donated) argument.donated_original = argument.buffer;
     argument.buffer = InLayout(argument.buffer, program.parameters[i], call);
@@ -286,14 +285,14 @@ std::function<void(const absl::Status&)> Session::ExecuteReplier(const v1::Execu
 }
 
 uint64_t Session::Enqueue(backends::Device& device, ExecutionSpec spec) {
-  Lane& lane = LaneOf(device);
-  // Only this session adds to its lane, and only under its lock.
-  const uint64_t serial = lane.next_serial();
+  WorkQueue& queue = QueueOf(device);
+  // Only this session adds to its queue, and only under its lock.
+  const uint64_t serial = queue.next_serial();
   for (const BufferPtr& result : spec.results) {
-    result->producer_lane = &lane;
+    result->producer_queue = &queue;
     result->producer_serial = serial;
   }
-  lane.Enqueue(MakeExecuteTask(std::move(spec), reclaimer_));
+  queue.Enqueue(MakeExecuteTask(std::move(spec), reclaimer_));
   return serial;
 }
 
@@ -306,12 +305,12 @@ Session::BufferPtr Session::InLayout(const BufferPtr& buffer, const Shape& shape
   std::shared_ptr<ProgramPromise>& cached = relayout_programs_[device.info().name + job.program];
   if (cached == nullptr || (cached->is_set() && !cached->Peek()->ok())) {
     const auto program = std::make_shared<ProgramPromise>();
-    machine_.compile_threads.Submit(
-        allotment_.tenant, [self = shared_from_this(), call, program, job, &device] {
+    daemon_.compile_threads.Submit(
+        resources_.tenant, [self = shared_from_this(), call, program, job, &device] {
           const absl::StatusOr<Compilation> compilation = UnlessOutOfMemory([&] {
-            return self->machine_.programs.Load(job, self->allotment_, device, self->reclaimer_,
-                                                ProgramLoader::For::kDaemon,
-                                                self->lifetime_.get_token());
+            return self->daemon_.programs.Load(job, self->resources_, device, self->reclaimer_,
+                                               ProgramLoader::For::kDaemon,
+                                               self->lifetime_.get_token());
           });
           program->Set(compilation.ok() ? ProgramPromise::Outcome(compilation->loaded)
                                         : compilation.status());

@@ -18,10 +18,10 @@ namespace {
 constexpr int64_t kMaxBytesReservedEarly = int64_t{256} << 20;
 
 bool MayReserveEarly(const backends::Device& device, const backends::MemoryAccount& account,
-                     const Lane& lane, int64_t bytes) {
+                     const WorkQueue& queue, int64_t bytes) {
   const int64_t free_bytes = std::min(device.info().memory_limit_bytes - device.memory_used_bytes(),
                                       account.quota_bytes - account.used_bytes);
-  return lane.bytes_reserved_early + bytes <= std::min(kMaxBytesReservedEarly, free_bytes / 8);
+  return queue.bytes_reserved_early + bytes <= std::min(kMaxBytesReservedEarly, free_bytes / 8);
 }
 
 absl::Status CheckRank(const v1::ArrayShape& shape, const ProgramLimits& limits) {
@@ -66,22 +66,22 @@ absl::Status FinishDownload(Transfers& transfers, uint64_t id, const StoredTenso
 std::shared_ptr<MemoryPromise> Session::Reserve(backends::Device& device, int64_t bytes,
                                                 const CallPtr& call) {
   auto reservation = std::make_shared<MemoryPromise>();
-  Lane& lane = LaneOf(device);
-  const bool its_turn = lane.idle();
-  if (its_turn || MayReserveEarly(device, reclaimer_.AccountOn(device), lane, bytes)) {
+  WorkQueue& queue = QueueOf(device);
+  const bool its_turn = queue.idle();
+  if (its_turn || MayReserveEarly(device, reclaimer_.AccountOn(device), queue, bytes)) {
     if (auto memory = reclaimer_.Allocate(device, bytes); memory.ok()) {
       reservation->Set(std::move(memory));
       if (its_turn) return reservation;
-      lane.bytes_reserved_early += bytes;
-      lane.Enqueue(MakeTask([&lane, bytes, call](const absl::Status&) {
-        lane.bytes_reserved_early -= bytes;
+      queue.bytes_reserved_early += bytes;
+      queue.Enqueue(MakeWork([&queue, bytes, call](const absl::Status&) {
+        queue.bytes_reserved_early -= bytes;
         return Progress::kDone;
       }));
       return reservation;
     }
   }
-  lane.Enqueue(MakeTask([reservation, &lane, &device, bytes, call, reclaimer = reclaimer_,
-                         attempts = MemoryAttempts()](const absl::Status& aborted) mutable {
+  queue.Enqueue(MakeWork([reservation, &queue, &device, bytes, call, reclaimer = reclaimer_,
+                          attempts = MemoryAttempts()](const absl::Status& aborted) mutable {
     if (!aborted.ok() || call->answered()) {
       // If it has been answered it has failed, and no other session may give way to it.
       reservation->Set(aborted.ok() ? absl::CancelledError("the work was cancelled") : aborted);
@@ -89,7 +89,7 @@ std::shared_ptr<MemoryPromise> Session::Reserve(backends::Device& device, int64_
     }
     MemoryPromise::Outcome memory = reclaimer.Allocate(device, bytes);
     const std::optional<Progress> retry =
-        reclaimer.RetryInLane(lane, memory.status(), device, MemorySize::OfBlock(bytes), attempts);
+        reclaimer.RetryInLane(queue, memory.status(), device, MemorySize::OfBlock(bytes), attempts);
     if (retry) return *retry;
     reservation->Set(std::move(memory));
     return Progress::kDone;
@@ -101,8 +101,9 @@ void Session::ExpectFilling(uint64_t chosen_handle, const BufferPtr& buffer, con
                             v1::TensorInfo& (*field)(v1::Reply&)) {
   if (chosen_handle != 0) handles_.Bind(chosen_handle, buffer);
   call->filling = buffer;
-  if (!fillings_.contains(queue_)) fillings_.emplace(queue_, std::make_shared<OpenFillings>());
-  fillings_[queue_]->Add(*buffer);
+  if (!pending_writes_.contains(queue_number_))
+    pending_writes_.emplace(queue_number_, std::make_shared<PendingWrites>());
+  pending_writes_[queue_number_]->Add(*buffer);
   // The callback holds its own buffer until that is set, which cancelling the call also does.
   buffer->OnSet([self = shared_from_this(), chosen_handle, buffer, call,
                  field](const Buffer::Outcome& memory) {
@@ -117,9 +118,9 @@ void Session::ExpectFilling(uint64_t chosen_handle, const BufferPtr& buffer, con
 }
 
 absl::Status Session::Upload(v1::UploadRequest& request, const CallPtr& call) {
-  TD_RETURN_IF_ERROR(CheckRank(request.shape(), machine_.options.limits));
+  TD_RETURN_IF_ERROR(CheckRank(request.shape(), daemon_.options.limits));
   TD_ASSIGN_OR_RETURN(Shape shape, wire::FromProto(request.shape()));
-  TD_ASSIGN_OR_RETURN(backends::Device* const device, machine_.devices.Find(request.device()));
+  TD_ASSIGN_OR_RETURN(backends::Device* const device, daemon_.devices.Find(request.device()));
   const int64_t bytes = shape.byte_size();
   const bool data_follows = request.data().empty() && bytes > 0 && call->wants_reply();
   if (!data_follows && std::ssize(request.data()) != bytes) {
@@ -135,7 +136,7 @@ absl::Status Session::Upload(v1::UploadRequest& request, const CallPtr& call) {
   if (data_follows) {
     transfers_->BeginUpload(call->id(), buffer, *reservation);
   } else {
-    allotment_.traffic.uploaded += bytes;
+    resources_.traffic.uploaded += bytes;
     reservation->OnSet([buffer, data = std::move(*request.mutable_data())](const auto& memory) {
       FillFromRequest(*buffer, memory, data);
     });
@@ -167,9 +168,9 @@ absl::Status Session::Download(const v1::DownloadRequest& request, const CallPtr
 
 absl::Status Session::Copy(const v1::CopyRequest& request, const CallPtr& call) {
   TD_ASSIGN_OR_RETURN(const BufferPtr source, handles_.FindTensor(request.tensor()));
-  TD_ASSIGN_OR_RETURN(backends::Device* const device, machine_.devices.Find(request.device()));
+  TD_ASSIGN_OR_RETURN(backends::Device* const device, daemon_.devices.Find(request.device()));
   const auto result = std::make_shared<Buffer>(source->shape, *device);
-  result->producer_lane = source->producer_lane;
+  result->producer_queue = source->producer_queue;
   result->producer_serial = source->producer_serial;
   ExpectFilling(request.result(), result, call, [](v1::Reply& reply) -> v1::TensorInfo& {
     return *reply.mutable_copy()->mutable_tensor();
@@ -179,7 +180,7 @@ absl::Status Session::Copy(const v1::CopyRequest& request, const CallPtr& call) 
       device == &source->device ? nullptr : Reserve(*device, DeviceBytes(*result->shape), call);
   // The result is always set by a job. Setting it here would recurse down a chain of copies.
   const auto submit =
-      std::bind_front(&JobThreads::Submit, &machine_.copy_threads, std::cref(allotment_.tenant));
+      std::bind_front(&JobThreads::Submit, &daemon_.copy_threads, std::cref(resources_.tenant));
   Observe(source, [call, result, reservation, submit,
                    &from = source->device](const Buffer::Outcome& value) {
     if (!value.ok() || reservation == nullptr) {

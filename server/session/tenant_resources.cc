@@ -10,30 +10,30 @@ std::string AsHolder(const std::string& tenant) { return "tenant '" + tenant + "
 
 }  // namespace
 
-Allotment::Allotment(std::string name, const Machine& machine)
+TenantResources::TenantResources(std::string name, const DaemonResources& daemon)
     : tenant(std::move(name)),
-      sessions(AsHolder(tenant), "sessions", machine.limits.sessions),
+      sessions(AsHolder(tenant), "sessions", daemon.limits.sessions),
       calls(AsHolder(tenant), "open calls"),
       executables(AsHolder(tenant), "executables"),
       queued_bytes(AsHolder(tenant), "queued_bytes"),
       compiles(AsHolder(tenant), "compiles"),
-      handles(AsHolder(tenant), "handles", machine.limits.handles),
-      request_bytes(AsHolder(tenant), "queued requests", machine.limits.request_bytes),
+      handles(AsHolder(tenant), "handles", daemon.limits.handles),
+      request_bytes(AsHolder(tenant), "queued requests", daemon.limits.request_bytes),
       source_bytes(AsHolder(tenant), "memory for programs that wait to be compiled",
-                   machine.limits.source_bytes),
-      loaded_programs(AsHolder(tenant), "loaded programs", machine.limits.loaded_programs),
-      loaded_bytes(AsHolder(tenant), "memory for loaded programs", machine.limits.loaded_bytes),
-      shared_segments(AsHolder(tenant), "shared memory", machine.limits.shared_segments),
-      names(machine.options.max_handles),
-      largest_program_bytes_(machine.options.limits.max_program_bytes) {
+                   daemon.limits.source_bytes),
+      loaded_programs(AsHolder(tenant), "loaded programs", daemon.limits.loaded_programs),
+      loaded_bytes(AsHolder(tenant), "memory for loaded programs", daemon.limits.loaded_bytes),
+      shared_segments(AsHolder(tenant), "shared memory", daemon.limits.shared_segments),
+      names(daemon.options.max_handles),
+      largest_program_bytes_(daemon.options.limits.max_program_bytes) {
   // Requests are counted before they can be refused, so another tenant's may exceed the whole.
-  request_bytes.set_guarantee(machine.limits.request_bytes->limit() / 8);
-  for (const auto& device : machine.devices.all()) {
+  request_bytes.set_guarantee(daemon.limits.request_bytes->limit() / 8);
+  for (const auto& device : daemon.devices.all()) {
     devices[device.get()].memory.holder = AsHolder(tenant);
   }
 }
 
-void Allotment::Configure(const TenantSettings& settings) {
+void TenantResources::Configure(const TenantSettings& settings) {
   const Quotas& quotas = settings.quotas;
   admin = settings.admin;
   sessions.set_limit(quotas.sessions);

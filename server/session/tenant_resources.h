@@ -14,8 +14,8 @@
 namespace tensord::server {
 
 // Thread-safe. It must outlive all work and memory of the tenant.
-struct Allotment {
-  Allotment(std::string name, const Machine& machine);
+struct TenantResources {
+  TenantResources(std::string name, const DaemonResources& daemon);
 
   void Configure(const TenantSettings& settings);
   DeviceUsage& On(const backends::Device& device) { return devices.at(&device); }

@@ -34,16 +34,16 @@ absl::Status UnknownCaller() {
       "the token or client certificate is not valid here; it may have been revoked");
 }
 
-SessionRegister::SessionRegister(Oversight& all_tenants)
-    : run(RandomHex(64) + "-"), oversight(all_tenants) {}
+SessionRegister::SessionRegister(SessionDirectory& all_tenants)
+    : run(RandomHex(64) + "-"), directory(all_tenants) {}
 
-Tenant::Tenant(std::string name, Machine& machine, SessionRegister& all_sessions)
-    : machine_(machine), all_sessions_(all_sessions), allotment_(std::move(name), machine) {}
+Tenant::Tenant(std::string name, DaemonResources& daemon, SessionRegister& all_sessions)
+    : daemon_(daemon), all_sessions_(all_sessions), resources_(std::move(name), daemon) {}
 
 void Tenant::Configure(const TenantSettings& settings) {
-  allotment_.Configure(settings);
-  allotment_.calls.set_limit(
-      MaxCallsFor(std::min(settings.quotas.sessions, machine_.options.max_sessions)));
+  resources_.Configure(settings);
+  resources_.calls.set_limit(
+      MaxCallsFor(std::min(settings.quotas.sessions, daemon_.options.max_sessions)));
   {
     const std::lock_guard lock(mutex_);
     credentials_ = settings.credentials;
@@ -76,7 +76,7 @@ absl::StatusOr<Visit> Tenant::OpenSession(const v1::Hello& hello, const Credenti
 }
 
 absl::StatusOr<Visit> Tenant::FindSession(const std::string& name, const Credential& credential) {
-  if (name.empty() && allotment_.sessions.Shortfall(1) > 0 && Select(IsDefault).empty())
+  if (name.empty() && resources_.sessions.Shortfall(1) > 0 && Select(IsDefault).empty())
     MakeRoomForASession();
   const std::lock_guard lock(mutex_);
   if (!Knows(credential)) return UnknownCaller();
@@ -107,9 +107,9 @@ Visit Tenant::FindOpenSession(const std::string& name) {
 absl::StatusOr<Visit> Tenant::Add(const std::string& name, const v1::Hello& hello,
                                   const Credential& credential) {
   if (!all_sessions_.admits_new) return absl::UnavailableError("the daemon is shutting down");
-  const ServiceOptions& options = machine_.options;
-  const auto record = std::make_shared<SessionRecord>(allotment_.shared_segments);
-  TD_ASSIGN_OR_RETURN(record->ticket, allotment_.sessions.TakeOne());
+  const ServiceOptions& options = daemon_.options;
+  const auto record = std::make_shared<SessionRecord>(resources_.shared_segments);
+  TD_ASSIGN_OR_RETURN(record->ticket, resources_.sessions.TakeOne());
   record->name = name;
   record->number = ++all_sessions_.last_number;
   record->client = wire::ValidUtf8(hello.client().substr(0, kMaxClientNameBytes));
@@ -118,14 +118,14 @@ absl::StatusOr<Visit> Tenant::Add(const std::string& name, const v1::Hello& hell
                       : std::min(std::chrono::milliseconds(hello.lease_ms()),
                                  std::max(options.session_lease, options.max_session_lease));
   record->credentials = {credential};
-  auto holdings = std::make_shared<SessionHoldings>(record->number, allotment_.devices);
-  record->session = std::make_shared<Session>(machine_, allotment_, all_sessions_.oversight,
+  auto holdings = std::make_shared<SessionHoldings>(record->number, resources_.devices);
+  record->session = std::make_shared<Session>(daemon_, resources_, all_sessions_.directory,
                                               Reclaimer(*this, std::move(holdings)));
   record->mailbox =
-      std::make_shared<Mailbox>(options, allotment_.queued_bytes, allotment_.request_bytes);
+      std::make_shared<Mailbox>(options, resources_.queued_bytes, resources_.request_bytes);
   sessions_[name] = record;
   Log(LogLevel::kInfo, absl::StrFormat("session %d began: tenant %s, client %s", record->number,
-                                       allotment_.tenant, wire::Quoted(record->client)));
+                                       resources_.tenant, wire::Quoted(record->client)));
   return BeginVisit(record);
 }
 
@@ -197,15 +197,15 @@ void Tenant::EndAllSessions(const std::string& reason) {
 }
 
 void Tenant::MakeRoomForASession() {
-  MakeRoom(*this, kNoSession, [&] { return ShortageOf({{&allotment_.sessions, 1}}); });
+  MakeRoom(*this, kNoSession, [&] { return ShortageOf({{&resources_.sessions, 1}}); });
 }
 
 int64_t Tenant::CountConnectedSessions() { return std::ssize(Select(IsVisited)); }
 
 void Tenant::Describe(v1::ListSessionsReply& reply) {
   v1::ListSessionsReply::Tenant& tenant = *reply.add_tenants();
-  tenant.set_name(allotment_.tenant);
-  for (const auto& [device, usage] : allotment_.devices) {
+  tenant.set_name(resources_.tenant);
+  for (const auto& [device, usage] : resources_.devices) {
     (*tenant.mutable_memory_used_bytes())[device->info().name] = usage.memory.used_bytes;
     const int64_t quota = usage.memory.quota_bytes;
     tenant.set_memory_quota_bytes(quota == kNoQuota ? 0 : quota);
@@ -214,7 +214,7 @@ void Tenant::Describe(v1::ListSessionsReply& reply) {
     v1::ListSessionsReply::Session& session = *reply.add_sessions();
     record.session->Summarize(session);
     session.set_number(record.number);
-    session.set_tenant(allotment_.tenant);
+    session.set_tenant(resources_.tenant);
     session.set_client(record.client);
     session.set_age_ms((Clock::now() - record.began) / std::chrono::milliseconds(1));
     return session;

@@ -48,10 +48,10 @@ using Visit = std::shared_ptr<SessionRecord>;
 
 // What the sessions of all tenants have in common.
 struct SessionRegister {
-  explicit SessionRegister(Oversight& all_tenants);
+  explicit SessionRegister(SessionDirectory& all_tenants);
 
   const std::string run;  // Starts the name of every session of this run of the daemon.
-  Oversight& oversight;
+  SessionDirectory& directory;
   std::atomic<uint64_t> last_number = 0;
   std::atomic<bool> admits_new = true;
 };
@@ -59,9 +59,9 @@ struct SessionRegister {
 // Thread-safe. It must outlive its visits, and all work of its sessions.
 class Tenant final : public ReclaimSource {
  public:
-  Tenant(std::string name, Machine& machine, SessionRegister& all_sessions);
+  Tenant(std::string name, DaemonResources& daemon, SessionRegister& all_sessions);
 
-  Allotment& allotment() { return allotment_; }
+  TenantResources& resources() { return resources_; }
   // Ends the sessions that were reached with a credential that is no longer among the settings'.
   void Configure(const TenantSettings& settings);
   // Takes the same time whichever of its credentials is, or is nearly, equal.
@@ -103,7 +103,7 @@ class Tenant final : public ReclaimSource {
   // tenant_absence.cc
   Retry Reclaim(uint64_t asking_session, Clock::time_point since,
                 const std::function<Shortage()>& measure) override;
-  void WakeLater(std::weak_ptr<Lane> lane) override;
+  void WakeLater(std::weak_ptr<WorkQueue> queue) override;
   Amounts HeldBy(Session& session, Mailbox* mailbox);
   // Of the sessions that have not ended.
   Holdings TakeStock();
@@ -124,9 +124,9 @@ class Tenant final : public ReclaimSource {
                             const Credential& credential);
   Visit BeginVisit(const std::shared_ptr<SessionRecord>& record);
 
-  Machine& machine_;
+  DaemonResources& daemon_;
   SessionRegister& all_sessions_;
-  Allotment allotment_;
+  TenantResources resources_;
 
   // Taken in this order, and before any session's lock.
   std::mutex reclaiming_;
@@ -134,7 +134,7 @@ class Tenant final : public ReclaimSource {
   std::vector<Credential> credentials_;
   std::unordered_map<std::string, std::shared_ptr<SessionRecord>> sessions_;
   std::vector<EndedSession> letting_go_;
-  std::vector<std::weak_ptr<Lane>> lanes_to_wake_;
+  std::vector<std::weak_ptr<WorkQueue>> lanes_to_wake_;
   // The latest sessions to end, and why they did.
   std::deque<std::pair<std::string, absl::Status>> ended_;
 };

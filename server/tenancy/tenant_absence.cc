@@ -55,21 +55,21 @@ void Tenant::KeepHouse() {
     const bool is_done = now > ended.time + kLongestRelease && !ended.session->HasWork();
     (is_done ? forgotten : letting_go_).push_back(std::move(ended));
   }
-  for (const std::weak_ptr<Lane>& waiting : std::exchange(lanes_to_wake_, {})) {
-    if (const std::shared_ptr<Lane> lane = waiting.lock()) lane->Wake();
+  for (const std::weak_ptr<WorkQueue>& waiting : std::exchange(lanes_to_wake_, {})) {
+    if (const std::shared_ptr<WorkQueue> queue = waiting.lock()) queue->Wake();
   }
 }
 
-void Tenant::WakeLater(std::weak_ptr<Lane> lane) {
+void Tenant::WakeLater(std::weak_ptr<WorkQueue> queue) {
   const std::lock_guard lock(mutex_);
-  lanes_to_wake_.push_back(std::move(lane));
+  lanes_to_wake_.push_back(std::move(queue));
 }
 
 Amounts Tenant::HeldBy(Session& session, Mailbox* mailbox) {
   Amounts held = session.CountHoldings();
   if (mailbox != nullptr) {
-    held[&allotment_.queued_bytes] += mailbox->queued_weight();
-    held[&allotment_.request_bytes] += mailbox->queued_weight();
+    held[&resources_.queued_bytes] += mailbox->queued_weight();
+    held[&resources_.request_bytes] += mailbox->queued_weight();
   }
   return held;
 }
@@ -78,13 +78,13 @@ Holdings Tenant::TakeStock() {
   std::map<uint64_t, Amounts> own;
   for (const auto& record : Select([](const SessionRecord&) { return true; })) {
     Amounts& held = own[record->number] = HeldBy(*record->session, record->mailbox.get());
-    held[&allotment_.sessions] = 1;
+    held[&resources_.sessions] = 1;
   }
   std::unordered_set<const void*> named;
-  for (const auto& [name, tensors] : allotment_.names.List()) {
+  for (const auto& [name, tensors] : resources_.names.List()) {
     for (const auto& [key, tensor] : *tensors) named.insert(tensor.memory.get());
   }
-  return allotment_.shared.Apportion(std::move(own), named);
+  return resources_.shared.Apportion(std::move(own), named);
 }
 
 std::vector<Amounts> Tenant::AboutToBeFreed(Clock::time_point ended_before) {
@@ -95,7 +95,7 @@ std::vector<Amounts> Tenant::AboutToBeFreed(Clock::time_point ended_before) {
     Amounts held = HeldBy(*ended.session, ended.mailbox.lock().get());
     // Its work keeps programs loaded, which are no part of its own count.
     if (ended.session->HasWork()) {
-      held[&allotment_.loaded_programs] = held[&allotment_.loaded_bytes] = 1;
+      held[&resources_.loaded_programs] = held[&resources_.loaded_bytes] = 1;
     }
     amounts.push_back(std::move(held));
   }
@@ -105,7 +105,7 @@ std::vector<Amounts> Tenant::AboutToBeFreed(Clock::time_point ended_before) {
 Retry Tenant::Reclaim(uint64_t asking_session, Clock::time_point since,
                       const std::function<Shortage()>& measure) {
   const std::lock_guard one_at_a_time(reclaiming_);
-  const Clock::duration reconnect_time = machine_.options.reconnect_time;
+  const Clock::duration reconnect_time = daemon_.options.reconnect_time;
   // The shortage is measured after this, so that nothing is missed that is freed in between.
   const std::vector<Amounts> freeing = AboutToBeFreed(since + reconnect_time + kLongestRelease);
   const Shortage shortage = measure();

@@ -35,10 +35,10 @@ std::optional<std::string> LoginName(uid_t user) {
 
 }  // namespace
 
-Tenants::Tenants(Machine& machine) : machine_(machine), sessions_(*this) {}
+Tenants::Tenants(DaemonResources& daemon) : daemon_(daemon), sessions_(*this) {}
 
 absl::Status Tenants::Reload() {
-  const std::string& path = machine_.options.tenants_file;
+  const std::string& path = daemon_.options.tenants_file;
   if (path.empty()) return {};
   TD_ASSIGN_OR_RETURN(const std::vector<TenantSettings> settings, ReadTenantsFile(path));
   Configure(settings);
@@ -51,23 +51,23 @@ void Tenants::Configure(const std::vector<TenantSettings>& settings) {
   std::map<std::string, Tenant*> revoked = std::exchange(current_, {});
   for (const TenantSettings& wanted : settings) {
     const auto known = revoked.extract(wanted.name);
-    if (!known) all_.push_back(std::make_unique<Tenant>(wanted.name, machine_, sessions_));
+    if (!known) all_.push_back(std::make_unique<Tenant>(wanted.name, daemon_, sessions_));
     Tenant* tenant = current_[wanted.name] = known ? known.mapped() : all_.back().get();
     tenant->Configure(wanted);
   }
   for (const auto& [name, tenant] : revoked) {
     tenant->Configure({});
-    tenant->allotment().names.Clear();
+    tenant->resources().names.Clear();
   }
 }
 
 absl::StatusOr<Identity> Tenants::Identify(const wire::Caller& caller) {
-  if (!machine_.options.tenants_file.empty()) return FindInFile(caller);
+  if (!daemon_.options.tenants_file.empty()) return FindInFile(caller);
   if (caller.unix_user && !caller.has_certificate) {
     TD_ASSIGN_OR_RETURN(Tenant* const tenant, TenantOfUser(*caller.unix_user));
     return Identity{tenant};
   }
-  if (caller.has_certificate || machine_.options.serves_unidentified) {
+  if (caller.has_certificate || daemon_.options.serves_unidentified) {
     return Identity{SharedTenant()};
   }
   return absl::UnauthenticatedError(
@@ -114,7 +114,7 @@ Tenant* Tenants::SharedTenant() {
 }
 
 Tenant* Tenants::AddUnlisted(const std::string& name, bool admin) {
-  Tenant* tenant = all_.emplace_back(std::make_unique<Tenant>(name, machine_, sessions_)).get();
+  Tenant* tenant = all_.emplace_back(std::make_unique<Tenant>(name, daemon_, sessions_)).get();
   tenant->Configure({.name = name, .credentials = {Credential()}, .admin = admin});
   return current_[name] = tenant;
 }
@@ -135,20 +135,20 @@ void Tenants::KeepHouse() {
   for (Tenant* tenant : tenants) tenant->KeepHouse();
 }
 
-std::vector<Tenant*> Tenants::VisibleTo(const Allotment& asker) {
+std::vector<Tenant*> Tenants::VisibleTo(const TenantResources& asker) {
   const bool admin = asker.admin;
   std::vector<Tenant*> tenants = Current();
-  std::erase_if(tenants, [&](Tenant* tenant) { return !admin && &tenant->allotment() != &asker; });
+  std::erase_if(tenants, [&](Tenant* tenant) { return !admin && &tenant->resources() != &asker; });
   return tenants;
 }
 
-void Tenants::ListSessions(const Allotment& asker, v1::ListSessionsReply& reply) {
+void Tenants::ListSessions(const TenantResources& asker, v1::ListSessionsReply& reply) {
   for (Tenant* tenant : VisibleTo(asker)) tenant->Describe(reply);
   std::sort(reply.mutable_sessions()->pointer_begin(), reply.mutable_sessions()->pointer_end(),
             [](const auto* a, const auto* b) { return a->number() < b->number(); });
 }
 
-absl::Status Tenants::Evict(const Allotment& asker, uint64_t session) {
+absl::Status Tenants::Evict(const TenantResources& asker, uint64_t session) {
   for (Tenant* tenant : VisibleTo(asker)) {
     if (tenant->EndSession(session, "it was evicted by " + asker.tenant)) return {};
   }

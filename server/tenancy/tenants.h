@@ -20,10 +20,10 @@ struct Identity {
 };
 
 // Thread-safe. It must outlive all work of the sessions.
-class Tenants final : public Oversight {
+class Tenants final : public SessionDirectory {
  public:
   // With a tenants file, nobody gets in before Reload.
-  explicit Tenants(Machine& machine);
+  explicit Tenants(DaemonResources& daemon);
 
   // Reads the file again. A tenant who is no longer in it loses its sessions and named tensors.
   // After an error nothing has changed.
@@ -40,8 +40,8 @@ class Tenants final : public Oversight {
   void RefuseNewSessions() { sessions_.admits_new = false; }
 
  private:
-  void ListSessions(const Allotment& asker, v1::ListSessionsReply& reply) override;
-  absl::Status Evict(const Allotment& asker, uint64_t session) override;
+  void ListSessions(const TenantResources& asker, v1::ListSessionsReply& reply) override;
+  absl::Status Evict(const TenantResources& asker, uint64_t session) override;
 
   void Configure(const std::vector<TenantSettings>& settings);
   absl::StatusOr<Identity> FindInFile(const wire::Caller& caller);
@@ -49,9 +49,9 @@ class Tenants final : public Oversight {
   Tenant* SharedTenant();
   // For a tenant that is in no file. It runs under the lock.
   Tenant* AddUnlisted(const std::string& name, bool admin);
-  std::vector<Tenant*> VisibleTo(const Allotment& asker);
+  std::vector<Tenant*> VisibleTo(const TenantResources& asker);
 
-  Machine& machine_;
+  DaemonResources& daemon_;
   SessionRegister sessions_;
 
   std::mutex mutex_;

@@ -30,22 +30,22 @@ void AddUsageMetrics(const DeviceUsage& usage, const MetricSnapshot::Labels& lab
 }
 
 void AddTenantMetrics(Tenant& tenant, const OwnedDevices& devices, MetricSnapshot& out) {
-  Allotment& allotment = tenant.allotment();
-  const prometheus::ClientMetric::Label name{"tenant", allotment.tenant};
-  out.Add("tensord_sessions", "Sessions, connected or not", {name}, allotment.sessions.used());
+  TenantResources& resources = tenant.resources();
+  const prometheus::ClientMetric::Label name{"tenant", resources.tenant};
+  out.Add("tensord_sessions", "Sessions, connected or not", {name}, resources.sessions.used());
   out.Add("tensord_executables", "Programs that sessions hold", {name},
-          allotment.executables.used());
+          resources.executables.used());
   out.Add("tensord_queued_bytes", "The weight of queued requests", {name},
-          allotment.queued_bytes.used());
+          resources.queued_bytes.used());
   out.Add("tensord_running_compiles", "Compiles that have not ended", {name},
-          allotment.compiles.used());
-  for (const auto& [direction, bytes] : {std::pair("up", &allotment.traffic.uploaded),
-                                         std::pair("down", &allotment.traffic.downloaded)}) {
+          resources.compiles.used());
+  for (const auto& [direction, bytes] : {std::pair("up", &resources.traffic.uploaded),
+                                         std::pair("down", &resources.traffic.downloaded)}) {
     out.Add("tensord_transferred_bytes_total", "Bytes of tensors", {name, {"direction", direction}},
             *bytes);
   }
   for (const auto& device : devices) {
-    AddUsageMetrics(allotment.On(*device), {name, {"device", device->info().name}}, out);
+    AddUsageMetrics(resources.On(*device), {name, {"device", device->info().name}}, out);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "client/graph/location.h"
 #include "client/remote/cluster.h"
 #include "server/daemon/flags.h"
 
@@ -18,6 +19,7 @@ Result<Client> ConnectInMemory(const ClientOptions& options,
                                const std::shared_ptr<harness::MemoryTransport>& transport) {
   auto cluster = client::Cluster::Connect(options, transport, {});
   if (!cluster.ok()) return FromAbsl(cluster.status());
+  graph::NoteNewClient(*cluster);
   return client::Access::MakeClient(*std::move(cluster));
 }
 

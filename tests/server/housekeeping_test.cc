@@ -16,7 +16,7 @@ TEST(Housekeeping, FreesTheEndedSessionsOfARevokedTenant) {
   ServiceOptions options;
   options.tenants_file = write_tenant("ada");
   const OwnedDevices no_devices;
-  Machine machine(options, no_devices, /*compiler=*/nullptr);
+  DaemonResources machine(options, no_devices, /*compiler=*/nullptr);
   Tenants tenants(machine);
   ASSERT_OK(tenants.Reload());
   ASSERT_OK_AND_ASSIGN(const Identity ada, tenants.Identify({.token = "ada-token"}));

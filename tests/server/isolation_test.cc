@@ -169,14 +169,14 @@ TEST_F(UnacknowledgedRepliesTest, HoldBackFurtherOnesUntilTheyAreAcknowledged) {
   }));
 }
 
-TEST(OpenFillings, AWaiterWaitsForExactlyTheEarlierTensors) {
+TEST(PendingWrites, AWaiterWaitsForExactlyTheEarlierTensors) {
   const auto devices = backends::OpenDevices({.backends = {"null"}}).value();
-  const auto fillings = std::make_shared<server::OpenFillings>();
+  const auto writes = std::make_shared<server::PendingWrites>();
   std::deque<server::Buffer> buffers;
   std::vector<int> released;
   for (int i = 0; i < 3; ++i) {
-    fillings->Add(buffers.emplace_back(std::make_shared<Shape>(), *devices[0]));
-    fillings->Hold(std::make_shared<server::Join>([&, i](const auto&) { released.push_back(i); }));
+    writes->Add(buffers.emplace_back(std::make_shared<Shape>(), *devices[0]));
+    writes->Hold(std::make_shared<server::Join>([&, i](const auto&) { released.push_back(i); }));
   }
   buffers[1].Set(absl::CancelledError());
   EXPECT_THAT(released, testing::IsEmpty());

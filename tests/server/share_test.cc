@@ -18,7 +18,7 @@ class ShareTest : public testing::Test {
   // A lane that always has more work, once it is started.
   struct Worker {
     Share share;
-    std::shared_ptr<Lane> lane;
+    std::shared_ptr<WorkQueue> lane;
     milliseconds turn;
     milliseconds used{0};
   };
@@ -26,7 +26,7 @@ class ShareTest : public testing::Test {
   std::shared_ptr<Share> NewTenant() { return std::make_shared<Share>(device_); }
 
   Worker& Start(const std::shared_ptr<Share>& tenant, milliseconds turn = milliseconds(10)) {
-    auto lane = std::make_shared<Lane>(executor_, usage_, nullptr);
+    auto lane = std::make_shared<WorkQueue>(executor_, usage_, nullptr);
     Worker& worker = workers_.emplace_back(Worker{Share(tenant), lane, turn});
     worker.share.Wait(lane);
     return worker;
