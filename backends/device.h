@@ -35,6 +35,25 @@ struct MemoryAccount {
   std::string holder;  // For messages: "tenant 'ada'".
   std::atomic<int64_t> quota_bytes = std::numeric_limits<int64_t>::max();
   std::atomic<int64_t> used_bytes = 0;
+  // Of its tensors that belong on the device, but lie elsewhere for now. The quota counts them too.
+  std::atomic<int64_t> spilled_bytes = 0;
+
+  int64_t FreeQuota() const { return quota_bytes - used_bytes - spilled_bytes; }
+};
+
+// A spilled tensor that comes back has been counted all along.
+enum class QuotaCheck : uint8_t { kNew, kAlreadyCounted };
+
+// Where a pool's memory comes from. Thread-safe.
+class BlockSource {
+ public:
+  virtual ~BlockSource() = default;
+  virtual bool is_host_memory() const = 0;
+  // Aligned to kBufferAlignment, and zeros unless it is pinned. Null if there is no more.
+  virtual absl::StatusOr<std::byte*> Obtain(int64_t bytes) = 0;
+  // Issued work may still be using the block. Work that is issued after Clear sees zeros.
+  virtual absl::Status Clear(std::byte* block, int64_t bytes) = 0;
+  virtual void Release(std::byte* block, int64_t bytes) = 0;
 };
 
 // A block of device memory. It may be destroyed, on any thread, as soon as the last work that uses
@@ -124,7 +143,8 @@ class Device {
 
   // Contents are arbitrary; zero bytes is fine. RESOURCE_EXHAUSTED names the sizes.
   virtual absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t bytes,
-                                                           MemoryAccount* account = nullptr) = 0;
+                                                           MemoryAccount* account = nullptr,
+                                                           QuotaCheck check = QuotaCheck::kNew) = 0;
   // Held by live Memory and Programs, without what is pooled.
   virtual int64_t memory_used_bytes() const = 0;
   // Gives pooled memory back to the system.
@@ -137,6 +157,17 @@ class Device {
   virtual absl::Status Write(std::span<const std::byte> bytes, Memory& memory, int64_t offset) = 0;
   // Blocks. Sees all work that was issued before the call.
   virtual absl::Status Read(const Memory& memory, int64_t offset, std::span<std::byte> out) = 0;
+  // Host memory that the device reads and writes at the full speed of its link. Null if the
+  // device's own memory is the host's.
+  virtual std::unique_ptr<BlockSource> MakePinnedSource() { return nullptr; }
+  // As Read and Write, with no copy on the host, for bytes that lie in such memory. Both block.
+  virtual absl::Status ReadPinned(const Memory& memory, int64_t offset, std::span<std::byte> out) {
+    return Read(memory, offset, out);
+  }
+  virtual absl::Status WritePinned(std::span<const std::byte> bytes, Memory& memory,
+                                   int64_t offset) {
+    return Write(bytes, memory, offset);
+  }
   // Both are this device's, and of one size.
   virtual absl::Status Copy(const Memory& source, Memory& destination) = 0;
 

@@ -20,6 +20,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
                       -Wno-stringop-overflow -Wno-stringop-overread -Wno-free-nonheap-object
                       -fno-semantic-interposition)
 endif()
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  add_compile_options(-Wthread-safety)  # See core/base/mutex.h.
+endif()
 if(TENSORD_WERROR)
   add_compile_options(-Werror)
 endif()

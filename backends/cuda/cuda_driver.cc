@@ -134,7 +134,7 @@ class PrimaryContext final : public CudaDriver {
 
   absl::StatusOr<Owned<std::byte>> AllocatePinned(int64_t bytes) override {
     void* address = nullptr;
-    TD_RETURN_IF_ERROR(TD_CUDA(api(), cuMemHostAlloc, &address, bytes, 0));
+    TD_RETURN_IF_ERROR(TD_CUDA(api(), cuMemHostAlloc, &address, bytes, CU_MEMHOSTALLOC_PORTABLE));
     return Own<std::byte>(address, api_.cuMemFreeHost);
   }
 

@@ -9,6 +9,7 @@
 #include "backends/gpu/gpu_program.h"
 #include "backends/gpu/host_routines.h"
 #include "backends/gpu/lending_pool.h"
+#include "backends/gpu/pinned_blocks.h"
 #include "backends/gpu/staging.h"
 #include "backends/runtime/walker.h"
 #include "core/base/status_macros.h"
@@ -159,6 +160,22 @@ class GpuDevice final : public PooledDevice {
     TD_RETURN_IF_ERROR(CheckRange(memory, offset, out.size()));
     const PooledMemory& block = PooledMemory::Of(memory);
     return parts_.staging->Download(block.address() + offset, block.last_write(), out);
+  }
+
+  std::unique_ptr<BlockSource> MakePinnedSource() override {
+    return MakePinnedBlockSource(timeline_.driver());
+  }
+
+  absl::Status ReadPinned(const Memory& memory, int64_t offset, std::span<std::byte> out) override {
+    TD_RETURN_IF_ERROR(CheckRange(memory, offset, out.size()));
+    const PooledMemory& block = PooledMemory::Of(memory);
+    return parts_.staging->DownloadPinned(block.address() + offset, block.last_write(), out);
+  }
+
+  absl::Status WritePinned(std::span<const std::byte> bytes, Memory& memory,
+                           int64_t offset) override {
+    TD_RETURN_IF_ERROR(CheckRange(memory, offset, bytes.size()));
+    return parts_.staging->UploadPinned(bytes, PooledMemory::Of(memory).address() + offset);
   }
 
   absl::Status Copy(const Memory& source, Memory& destination) override {

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kSlotBytes = int64_t{1} << 20;
 // Enough to keep receiving at a network's speed while the copies wait behind queued kernels.
 constexpr int kUploadSlots = 32;
-constexpr int kDownloaders = 8;
+constexpr int kSideStreams = 8;
 
 template <typename Byte>
 std::span<Byte> Piece(std::span<Byte> bytes, int64_t index) {
@@ -31,7 +31,7 @@ absl::StatusOr<std::unique_ptr<Staging>> Staging::Create(Timeline& timeline) {
 
 absl::Status Staging::Fill() {
   TD_ASSIGN_OR_RETURN(pinned_,
-                      driver_.AllocatePinned((kUploadSlots + 2 * kDownloaders) * kSlotBytes));
+                      driver_.AllocatePinned((kUploadSlots + 2 * kSideStreams) * kSlotBytes));
   std::byte* next = pinned_.get();
   const auto make_slot = [&]() -> absl::StatusOr<Slot> {
     TD_ASSIGN_OR_RETURN(Owned<OpaqueEvent> event, driver_.CreateEvent());
@@ -41,13 +41,13 @@ absl::Status Staging::Fill() {
     TD_ASSIGN_OR_RETURN(Slot slot, make_slot());
     upload_slots_.Put(std::move(slot));
   }
-  for (int i = 0; i < kDownloaders; ++i) {
-    Downloader downloader;
-    TD_ASSIGN_OR_RETURN(downloader.stream, driver_.CreateStream());
-    for (Slot& slot : downloader.slots) {
+  for (int i = 0; i < kSideStreams; ++i) {
+    SideStream side;
+    TD_ASSIGN_OR_RETURN(side.stream, driver_.CreateStream());
+    for (Slot& slot : side.slots) {
       TD_ASSIGN_OR_RETURN(slot, make_slot());
     }
-    downloaders_.Put(std::move(downloader));
+    side_streams_.Put(std::move(side));
   }
   return absl::OkStatus();
 }
@@ -73,26 +73,48 @@ absl::Status Staging::UploadPiece(std::span<const std::byte> piece, std::byte* d
 absl::Status Staging::Download(const std::byte* source, int64_t tick, std::span<std::byte> out) {
   TD_ASSIGN_OR_RETURN(const auto written, timeline_.After(tick));
   if (out.empty()) return written ? written->Wait() : absl::OkStatus();
-  TD_RETURN_IF_ERROR(downloaders_.With([&](Downloader& downloader) -> absl::Status {
-    if (written)
-      TD_RETURN_IF_ERROR(driver_.WaitOnStream(written->event(), downloader.stream.get()));
-    return DownloadWith(source, out, downloader);
+  TD_RETURN_IF_ERROR(side_streams_.With([&](SideStream& side) -> absl::Status {
+    if (written) TD_RETURN_IF_ERROR(driver_.WaitOnStream(written->event(), side.stream.get()));
+    return DownloadWith(source, out, side);
   }));
   return written ? written->Wait() : absl::OkStatus();  // It has passed; the timeline learns so.
 }
 
+absl::Status Staging::UploadPinned(std::span<const std::byte> bytes, std::byte* destination) {
+  return side_streams_.With([&](SideStream& side) -> absl::Status {
+    OpaqueEvent* event = side.slots[0].copied.get();
+    // Behind the memory's last owner.
+    TD_RETURN_IF_ERROR(driver_.Record(event, timeline_.stream()));
+    TD_RETURN_IF_ERROR(driver_.WaitOnStream(event, side.stream.get()));
+    TD_RETURN_IF_ERROR(driver_.Copy(Direction::kToDevice, bytes.data(), destination, bytes.size(),
+                                    side.stream.get()));
+    return driver_.Synchronize(side.stream.get());
+  });
+}
+
+absl::Status Staging::DownloadPinned(const std::byte* source, int64_t tick,
+                                     std::span<std::byte> out) {
+  TD_ASSIGN_OR_RETURN(const auto written, timeline_.After(tick));
+  return side_streams_.With([&](SideStream& side) -> absl::Status {
+    if (written) TD_RETURN_IF_ERROR(driver_.WaitOnStream(written->event(), side.stream.get()));
+    TD_RETURN_IF_ERROR(
+        driver_.Copy(Direction::kToHost, source, out.data(), out.size(), side.stream.get()));
+    return driver_.Synchronize(side.stream.get());
+  });
+}
+
 absl::Status Staging::DownloadWith(const std::byte* source, std::span<std::byte> out,
-                                   Downloader& downloader) {
+                                   SideStream& side) {
   const int64_t pieces = DivideRoundingUp(std::ssize(out), kSlotBytes);
   for (int64_t i = 0; i <= pieces; ++i) {
     if (i < pieces) {
-      const Slot& slot = downloader.slots[i % 2];
+      const Slot& slot = side.slots[i % 2];
       TD_RETURN_IF_ERROR(driver_.Copy(Direction::kToHost, source + i * kSlotBytes, slot.bytes,
-                                      Piece(out, i).size(), downloader.stream.get()));
-      TD_RETURN_IF_ERROR(driver_.Record(slot.copied.get(), downloader.stream.get()));
+                                      Piece(out, i).size(), side.stream.get()));
+      TD_RETURN_IF_ERROR(driver_.Record(slot.copied.get(), side.stream.get()));
     }
     if (i > 0) {
-      const Slot& slot = downloader.slots[(i - 1) % 2];
+      const Slot& slot = side.slots[(i - 1) % 2];
       const std::span<std::byte> piece = Piece(out, i - 1);
       TD_RETURN_IF_ERROR(driver_.Wait(slot.copied.get()));
       std::copy_n(slot.bytes, piece.size(), piece.data());

@@ -24,6 +24,10 @@ class Staging {
   absl::Status Upload(std::span<const std::byte> bytes, std::byte* destination);
   // Waits for the work up to `tick`, but not for what was issued later.
   absl::Status Download(const std::byte* source, int64_t tick, std::span<std::byte> out);
+  // The same two for pinned memory, with no slot in between. Both wait until the bytes have moved,
+  // while the GPU goes on computing.
+  absl::Status UploadPinned(std::span<const std::byte> bytes, std::byte* destination);
+  absl::Status DownloadPinned(const std::byte* source, int64_t tick, std::span<std::byte> out);
 
  private:
   struct Slot {
@@ -31,21 +35,20 @@ class Staging {
     Owned<OpaqueEvent> copied;
   };
 
-  struct Downloader {
+  struct SideStream {
     Owned<OpaqueStream> stream;
     std::array<Slot, 2> slots;
   };
 
   absl::Status Fill();
   absl::Status UploadPiece(std::span<const std::byte> piece, std::byte* destination, Slot& slot);
-  absl::Status DownloadWith(const std::byte* source, std::span<std::byte> out,
-                            Downloader& downloader);
+  absl::Status DownloadWith(const std::byte* source, std::span<std::byte> out, SideStream& side);
 
   Timeline& timeline_;
   Driver& driver_;
   Owned<std::byte> pinned_;
   LendingPool<Slot> upload_slots_;
-  LendingPool<Downloader> downloaders_;
+  LendingPool<SideStream> side_streams_;
 };
 
 }  // namespace tensord::backends

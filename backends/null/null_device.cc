@@ -10,8 +10,8 @@ class NullDevice final : public Device {
   const DeviceInfo& info() const override { return info_; }
   absl::StatusOr<Target> target() const override { return Refuse("Compile"); }
 
-  absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t /*bytes*/,
-                                                   MemoryAccount* /*account*/) override {
+  absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t /*bytes*/, MemoryAccount* /*account*/,
+                                                   QuotaCheck /*check*/) override {
     return Refuse("Allocate");
   }
   int64_t memory_used_bytes() const override { return 0; }

@@ -40,12 +40,12 @@ MemoryPool::MemoryPool(std::string device_name, int64_t limit_bytes,
 
 MemoryPool::~MemoryPool() { Trim(); }
 
-absl::StatusOr<std::unique_ptr<Memory>> MemoryPool::Allocate(int64_t bytes,
-                                                             MemoryAccount* account) {
+absl::StatusOr<std::unique_ptr<Memory>> MemoryPool::Allocate(int64_t bytes, MemoryAccount* account,
+                                                             QuotaCheck check) {
   if (bytes < 0) {
     return absl::InvalidArgumentError(absl::StrFormat("cannot allocate %d bytes", bytes));
   }
-  TD_ASSIGN_OR_RETURN(const FreeBlock pooled, Reserve(bytes, account));
+  TD_ASSIGN_OR_RETURN(const FreeBlock pooled, Reserve(bytes, account, check));
   absl::StatusOr<std::byte*> block = pooled.address;
   if (pooled.address == nullptr) {
     block = ObtainBlock(bytes);
@@ -92,14 +92,15 @@ void MemoryPool::TrimUnused() {
   for (const auto& [address, bytes] : unused) source_->Release(address, bytes);
 }
 
-absl::StatusOr<MemoryPool::FreeBlock> MemoryPool::Reserve(int64_t bytes, MemoryAccount* account) {
+absl::StatusOr<MemoryPool::FreeBlock> MemoryPool::Reserve(int64_t bytes, MemoryAccount* account,
+                                                          QuotaCheck check) {
   const std::lock_guard lock(mutex_);
-  if (account != nullptr && account->quota_bytes < limit_bytes_ &&
-      ChargeFor(bytes) > account->quota_bytes - account->used_bytes) {
+  if (account != nullptr && check == QuotaCheck::kNew && ChargeFor(bytes) > account->FreeQuota() &&
+      account->quota_bytes < std::numeric_limits<int64_t>::max()) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "%s would pass its quota of memory on %s: %d bytes were asked for, with %d of %d in use",
-        account->holder, device_name_, ChargeFor(bytes), account->used_bytes.load(),
-        account->quota_bytes.load()));
+        account->holder, device_name_, ChargeFor(bytes),
+        account->used_bytes + account->spilled_bytes, account->quota_bytes.load()));
   }
   if (bytes > limit_bytes_ - used_bytes_) {
     return absl::ResourceExhaustedError(

@@ -15,18 +15,6 @@
 
 namespace tensord::backends {
 
-// Where a pool's memory comes from. Thread-safe.
-class BlockSource {
- public:
-  virtual ~BlockSource() = default;
-  virtual bool is_host_memory() const = 0;
-  // Zeros, aligned to kBufferAlignment. Null if there is no more.
-  virtual absl::StatusOr<std::byte*> Obtain(int64_t bytes) = 0;
-  // Issued work may still be using the block. Work that is issued after Clear sees zeros.
-  virtual absl::Status Clear(std::byte* block, int64_t bytes) = 0;
-  virtual void Release(std::byte* block, int64_t bytes) = 0;
-};
-
 class MemoryPool;
 
 // Every Memory that a real device hands out.
@@ -63,7 +51,8 @@ class MemoryPool {
   MemoryPool(std::string device_name, int64_t limit_bytes, std::unique_ptr<BlockSource> source);
   ~MemoryPool();
 
-  absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t bytes, MemoryAccount* account);
+  absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t bytes, MemoryAccount* account,
+                                                   QuotaCheck check = QuotaCheck::kNew);
   int64_t used_bytes() const;
   void Trim();
   void TrimUnused();
@@ -78,7 +67,7 @@ class MemoryPool {
   };
 
   // Counts `bytes` as used, and gives a pooled block or one with no address.
-  absl::StatusOr<FreeBlock> Reserve(int64_t bytes, MemoryAccount* account);
+  absl::StatusOr<FreeBlock> Reserve(int64_t bytes, MemoryAccount* account, QuotaCheck check);
   absl::StatusOr<std::byte*> ObtainBlock(int64_t bytes);
   bool HoldsTooMuch() const;
   // The block has no address if none was obtained.

@@ -24,8 +24,9 @@ class PooledDevice : public Device {
  public:
   const DeviceInfo& info() const override { return info_; }
   absl::StatusOr<Target> target() const override { return target_; }
-  absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t bytes, MemoryAccount* account) override {
-    return pool_.Allocate(bytes, account);
+  absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t bytes, MemoryAccount* account,
+                                                   QuotaCheck check = QuotaCheck::kNew) override {
+    return pool_.Allocate(bytes, account, check);
   }
   int64_t memory_used_bytes() const override { return pool_.used_bytes(); }
   void Trim() override { pool_.Trim(); }

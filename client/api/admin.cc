@@ -23,7 +23,9 @@ SessionUsage ReadSessionUsage(const v1::ListSessionsReply::Session& session) {
           .queued_steps = session.queued_steps(),
           .running = session.running(),
           .executions = session.executions(),
-          .busy_seconds = session.busy_seconds()};
+          .busy_seconds = session.busy_seconds(),
+          .host_bytes = session.host_bytes(),
+          .disk_bytes = session.disk_bytes()};
 }
 
 absl::StatusOr<ServerUsage> AskForUsage(const Cluster& cluster, Connection& connection,
@@ -35,9 +37,15 @@ absl::StatusOr<ServerUsage> AskForUsage(const Cluster& cluster, Connection& conn
   for (const v1::ListSessionsReply::Tenant& tenant : reply.list_sessions().tenants()) {
     usage.tenants.push_back(
         {.name = tenant.name(), .memory_quota_bytes = tenant.memory_quota_bytes()});
-    for (const auto& [remote_name, bytes] : tenant.memory_used_bytes()) {
-      TD_ASSIGN_OR_RETURN(const RemoteDevice* device, cluster.FindRemote(connection, remote_name));
-      usage.tenants.back().memory_used_bytes[device->name] = bytes;
+    TenantUsage& own = usage.tenants.back();
+    for (const auto& [sent, kept] : {std::pair(&tenant.memory_used_bytes(), &own.memory_used_bytes),
+                                     std::pair(&tenant.host_bytes(), &own.host_bytes),
+                                     std::pair(&tenant.disk_bytes(), &own.disk_bytes)}) {
+      for (const auto& [remote_name, bytes] : *sent) {
+        TD_ASSIGN_OR_RETURN(const RemoteDevice* device,
+                            cluster.FindRemote(connection, remote_name));
+        (*kept)[device->name] = bytes;
+      }
     }
   }
   for (const v1::ListSessionsReply::Session& session : reply.list_sessions().sessions()) {

@@ -20,6 +20,8 @@ constexpr std::chrono::seconds kIdleRead{1};
 constexpr std::chrono::seconds kGoodbyeTime{1};
 // How long calls keep waiting while the daemon's machine refuses connections.
 constexpr std::chrono::seconds kRefusalPatience{3};
+// Of a daemon that saves its sessions. It may have said so while the link was broken.
+constexpr std::chrono::seconds kUnannouncedRestartPatience{20};
 // A batch goes out before the tick once it has the first size, if the stream has nothing else to
 // write, and at the second in any case.
 constexpr int64_t kWorthAMessageBytes = 2 << 10;
@@ -228,6 +230,7 @@ bool SessionLink::ReadOnce(Lock& lock, Clock::time_point until) {
 
 void SessionLink::HandleReplies(Lock& lock, v1::SessionReply& batch) {
   queue_.Acknowledge(batch);
+  is_restarting_ = batch.restarting();
   has_room_.notify_all();
   if (batch.sequence() <= replies_received_) return;
   replies_received_ = batch.sequence();
@@ -292,8 +295,10 @@ void SessionLink::Reconnect(Lock& lock) {
                            absl::StrFormat("%s, and the session's lease of %s has run out", cause,
                                            absl::FormatDuration(absl::FromChrono(lease))))));
     }
-    if (!refused) refused_since = now;
-    if (now - refused_since > kRefusalPatience && outage_.ok()) {
+    if (!refused || is_restarting_) refused_since = now;
+    const auto patience =
+        welcome_.saves_sessions() ? kUnannouncedRestartPatience : kRefusalPatience;
+    if (now - refused_since > patience && outage_.ok()) {
       // It may only be a tunnel that has closed, so the session is kept for the rest of its lease.
       outage_ = endpoint_.Blame(absl::UnavailableError(cause));
       FailOpenRequests(lock);
@@ -314,6 +319,7 @@ absl::Status SessionLink::TryToResume(Lock& lock) {
   TD_RETURN_IF_ERROR(greeted.status());
   stream_ = std::move(greeted->stream);
   outage_ = absl::OkStatus();
+  is_restarting_ = greeted->first_reply.restarting();
   queue_.Acknowledge(greeted->first_reply);
   for (const RequestQueue::Batch& batch : queue_.unacknowledged()) Write(&batch);
   Flush();

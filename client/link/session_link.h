@@ -92,6 +92,7 @@ class SessionLink {
   std::condition_variable has_room_;
   absl::Status end_;
   absl::Status outage_;
+  bool is_restarting_ = false;  // The daemon has said that it saves the session, and stops.
   std::shared_ptr<wire::ClientStream> stream_;  // Null while disconnected.
 
   RequestQueue queue_;

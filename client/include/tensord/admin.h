@@ -16,6 +16,9 @@ struct TenantUsage {
   // By device. Named tensors, scratch and constants count.
   std::map<std::string, int64_t> memory_used_bytes;
   int64_t memory_quota_bytes = 0;  // On each device. Zero if there is none.
+  // By device: tensors that lie in the host's memory, or only on disk. The quota counts them too.
+  std::map<std::string, int64_t> host_bytes;
+  std::map<std::string, int64_t> disk_bytes;
 };
 
 struct SessionUsage {
@@ -33,6 +36,9 @@ struct SessionUsage {
   // So far.
   int64_t executions = 0;
   double busy_seconds = 0;
+  // The parts of `tensor_bytes` that lie in the host's memory, or only on disk.
+  int64_t host_bytes = 0;
+  int64_t disk_bytes = 0;
 };
 
 struct ServerUsage {
