@@ -34,6 +34,8 @@ Json SessionJson(const SessionUsage& session) {
           {"age_ms", session.age.count()},
           {"tensors", session.tensors},
           {"tensor_bytes", session.tensor_bytes},
+          {"host_bytes", session.host_bytes},
+          {"disk_bytes", session.disk_bytes},
           {"programs", session.programs},
           {"queued_steps", session.queued_steps},
           {"running", session.running},
@@ -49,6 +51,8 @@ Json UsageJson(const std::vector<ServerUsage>& servers) {
       const int64_t quota = tenant.memory_quota_bytes;
       tenants.push_back({{"name", tenant.name},
                          {"memory_used_bytes", tenant.memory_used_bytes},
+                         {"host_bytes", tenant.host_bytes},
+                         {"disk_bytes", tenant.disk_bytes},
                          {"memory_quota_bytes", quota == 0 ? Json() : Json(quota)}});
     }
     Json sessions = Json::array();
@@ -59,11 +63,16 @@ Json UsageJson(const std::vector<ServerUsage>& servers) {
 }
 
 std::string TenantsText(const ServerUsage& server) {
-  Table rows = {{"TENANT", "DEVICE", "MEMORY", "QUOTA"}};
+  Table rows = {{"TENANT", "DEVICE", "MEMORY", "QUOTA", "ON-HOST", "ON-DISK"}};
+  // An older daemon does not say.
+  const auto spilled = [](const std::map<std::string, int64_t>& bytes, const std::string& device) {
+    return SizeText(bytes.contains(device) ? bytes.at(device) : 0);
+  };
   for (const TenantUsage& tenant : server.tenants) {
     for (const auto& [device, bytes] : tenant.memory_used_bytes) {
       rows.push_back({tenant.name, device, SizeText(bytes),
-                      tenant.memory_quota_bytes == 0 ? "-" : SizeText(tenant.memory_quota_bytes)});
+                      tenant.memory_quota_bytes == 0 ? "-" : SizeText(tenant.memory_quota_bytes),
+                      spilled(tenant.host_bytes, device), spilled(tenant.disk_bytes, device)});
     }
   }
   return TableText(rows);
@@ -73,7 +82,7 @@ std::string TenantsText(const ServerUsage& server) {
 class SessionsView {
  public:
   std::string Text(const ServerUsage& server) {
-    Table rows = {{"SESSION", "TENANT", "CLIENT", "AGE", "TENSORS", "HELD", "PROGRAMS",
+    Table rows = {{"SESSION", "TENANT", "CLIENT", "AGE", "TENSORS", "HELD", "SPILLED", "PROGRAMS",
                    "EXECUTIONS", "BUSY", "QUEUED", "RUNNING"}};
     std::map<uint64_t, SessionUsage> before = std::exchange(last_seen_[server.server], {});
     for (const SessionUsage& session : server.sessions) {
@@ -81,6 +90,7 @@ class SessionsView {
                       session.client + (session.connected ? "" : " (away)"),
                       absl::FormatDuration(absl::Seconds(session.age.count() / 1000)),
                       absl::StrCat(session.tensors), SizeText(session.tensor_bytes),
+                      SizeText(session.host_bytes + session.disk_bytes),
                       absl::StrCat(session.programs), absl::StrCat(session.executions),
                       BusyText(before[session.number], session), absl::StrCat(session.queued_steps),
                       session.running.empty() ? "-" : session.running});

@@ -4,7 +4,6 @@
 
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <new>
 #include <optional>
 #include <system_error>
@@ -12,6 +11,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "core/base/mutex.h"
 #include "core/base/status_macros.h"
 #include "core/plan/plan_codec.h"
 #include "core/plan/verify_plan.h"
@@ -58,21 +58,25 @@ class SharedCompilation {
   explicit SharedCompilation(std::function<absl::StatusOr<Compiled>(std::stop_token)> compile)
       : thread_([this, compile = std::move(compile)](std::stop_token stop) {
           absl::StatusOr<Compiled> result = compile(stop);
-          const std::lock_guard lock(mutex_);
+          const MutexLock lock(mutex_);
           result_ = std::move(result);
           ended_.notify_all();
         }) {}
 
   absl::StatusOr<Compiled> Await(std::stop_token stop) {
-    std::unique_lock lock(mutex_);
-    if (ended_.wait(lock, stop, [this] { return result_.has_value(); })) return *result_;
+    const MutexLock lock(mutex_);
+    if (ended_.wait(mutex_, stop, [this] {
+          mutex_.AssertHeld();
+          return result_.has_value();
+        }))
+      return *result_;
     return absl::CancelledError("the compilation was cancelled");
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any ended_;
-  std::optional<absl::StatusOr<Compiled>> result_;
+  std::optional<absl::StatusOr<Compiled>> result_ ABSL_GUARDED_BY(mutex_);
   std::jthread thread_;  // Last, so that it is joined first.
 };
 
@@ -115,18 +119,20 @@ class CachingCompileService final : public CompileService {
   }
 
   absl::StatusOr<Compiled> CompileOnce(KeyedJob keyed, std::stop_token stop) {
-    std::unique_lock lock(mutex_);
-    if (auto plan = memory_cache_.Find(keyed.key)) return Compiled{plan, keyed.key, true};
-    std::erase_if(running_, [](const auto& entry) { return entry.second.expired(); });
-    std::weak_ptr<SharedCompilation>& entry = running_[keyed.key];
-    std::shared_ptr<SharedCompilation> compilation = entry.lock();
-    if (!compilation) {
-      entry = compilation = std::make_shared<SharedCompilation>(
-          [this, keyed = std::move(keyed)](std::stop_token all_left) {
-            return UnlessExhausted([&] { return FillCaches(keyed, all_left); });
-          });
+    std::shared_ptr<SharedCompilation> compilation;
+    {
+      const MutexLock lock(mutex_);
+      if (auto plan = memory_cache_.Find(keyed.key)) return Compiled{plan, keyed.key, true};
+      std::erase_if(running_, [](const auto& entry) { return entry.second.expired(); });
+      std::weak_ptr<SharedCompilation>& entry = running_[keyed.key];
+      compilation = entry.lock();
+      if (!compilation) {
+        entry = compilation = std::make_shared<SharedCompilation>(
+            [this, keyed = std::move(keyed)](std::stop_token all_left) {
+              return UnlessExhausted([&] { return FillCaches(keyed, all_left); });
+            });
+      }
     }
-    lock.unlock();
     return compilation->Await(stop);
   }
 
@@ -146,8 +152,9 @@ class CachingCompileService final : public CompileService {
   WorkerPool workers_;
   PlanCache memory_cache_;
   std::optional<DiskCache> disk_cache_;
-  std::mutex mutex_;
-  std::unordered_map<std::string, std::weak_ptr<SharedCompilation>> running_;
+  Mutex mutex_;
+  std::unordered_map<std::string, std::weak_ptr<SharedCompilation>> running_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -104,7 +104,7 @@ void DiskCache::Insert(const std::string& key, std::string_view contents) {
     spdlog::warn("compile cache: {}", std::string(status.message()));
     return;
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   used_bytes_ += bytes;
   if (used_bytes_ > capacity_bytes_) Trim();
 }

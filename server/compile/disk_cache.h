@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
+
+#include "core/base/mutex.h"
 
 namespace tensord::server {
 
@@ -23,13 +24,14 @@ class DiskCache {
   std::string PathOf(const std::string& key) const;
   std::string Checksum(const std::string& key, std::string_view contents) const;
   // Recounts the folder, and if it is over capacity removes the entries used longest ago.
-  void Trim();
+  void Trim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string folder_;
   const int64_t capacity_bytes_;
   const std::string build_id_;
-  std::mutex mutex_;
-  int64_t used_bytes_ = 0;  // At the last count, plus what was written since.
+  Mutex mutex_;
+  int64_t used_bytes_ ABSL_GUARDED_BY(mutex_) =
+      0;  // At the last count, plus what was written since.
 };
 
 }  // namespace tensord::server

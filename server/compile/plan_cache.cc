@@ -3,7 +3,7 @@
 namespace tensord::server {
 
 std::shared_ptr<const Plan> PlanCache::Find(const std::string& key) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = by_key_.find(key);
   if (found == by_key_.end()) return nullptr;
   entries_.splice(entries_.begin(), entries_, found->second);
@@ -11,7 +11,7 @@ std::shared_ptr<const Plan> PlanCache::Find(const std::string& key) {
 }
 
 void PlanCache::Insert(const std::string& key, std::shared_ptr<const Plan> plan, int64_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (bytes > capacity_bytes_ || by_key_.contains(key)) return;
   entries_.push_front({key, std::move(plan), bytes});
   by_key_[key] = entries_.begin();

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <unordered_map>
 
+#include "core/base/mutex.h"
 #include "core/plan/plan.h"
 
 namespace tensord::server {
@@ -30,10 +30,10 @@ class PlanCache {
   };
 
   const int64_t capacity_bytes_;
-  std::mutex mutex_;
-  int64_t used_bytes_ = 0;
-  std::list<Entry> entries_;  // Most recently used first.
-  std::unordered_map<std::string, std::list<Entry>::iterator> by_key_;
+  Mutex mutex_;
+  int64_t used_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);  // Most recently used first.
+  std::unordered_map<std::string, std::list<Entry>::iterator> by_key_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensord::server

@@ -28,7 +28,7 @@ WorkerPool::WorkerPool(const CompileServiceOptions& options)
                                            : std::max(settings_.max_threads, kMinDefaultWorkers)) {}
 
 absl::Status WorkerPool::KeepOneSpare() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (spare_ != nullptr) return absl::OkStatus();
   TD_ASSIGN_OR_RETURN(spare_, WorkerProcess::Start(worker_program_, settings_));
   return absl::OkStatus();
@@ -36,15 +36,18 @@ absl::Status WorkerPool::KeepOneSpare() {
 
 absl::StatusOr<std::string> WorkerPool::Compile(compiler::Job job, std::string_view program,
                                                 std::string_view tenant, std::stop_token stop) {
-  std::unique_lock lock(mutex_);
-  AwaitTurn(lock, tenant, stop);
-  if (stop.stop_requested()) return absl::CancelledError("the compilation was cancelled");
-  Worker worker = TakeWarmWorker(tenant);
-  const auto running = running_.insert(tenant);
-  job.threads = std::max(1, settings_.max_threads / static_cast<int32_t>(running_.size()));
-  lock.unlock();
+  Worker worker;
+  std::multiset<std::string_view>::iterator running;
+  {
+    const MutexLock lock(mutex_);
+    AwaitTurn(tenant, stop);
+    if (stop.stop_requested()) return absl::CancelledError("the compilation was cancelled");
+    worker = TakeWarmWorker(tenant);
+    running = running_.insert(tenant);
+    job.threads = std::max(1, settings_.max_threads / static_cast<int32_t>(running_.size()));
+  }
   const absl::Cleanup end_turn = [&] {
-    const std::lock_guard relock(mutex_);
+    const MutexLock relock(mutex_);
     running_.erase(running);
     changed_.notify_all();
   };
@@ -57,10 +60,12 @@ absl::StatusOr<std::string> WorkerPool::Compile(compiler::Job job, std::string_v
   return plan;
 }
 
-void WorkerPool::AwaitTurn(std::unique_lock<std::mutex>& lock, std::string_view tenant,
-                           const std::stop_token& stop) {
+void WorkerPool::AwaitTurn(std::string_view tenant, const std::stop_token& stop) {
   const auto place = waiting_.insert(waiting_.end(), tenant);
-  changed_.wait(lock, stop, [&] { return MayStart(place); });
+  changed_.wait(mutex_, stop, [&] {
+    mutex_.AssertHeld();
+    return MayStart(place);
+  });
   waiting_.erase(place);
   // The tenant's other jobs go to the back, in their order.
   waiting_.sort([&](std::string_view a, std::string_view b) { return a != tenant && b == tenant; });
@@ -68,7 +73,10 @@ void WorkerPool::AwaitTurn(std::unique_lock<std::mutex>& lock, std::string_view 
 }
 
 bool WorkerPool::MayStart(Queue::const_iterator job) const {
-  const auto jobs_running = [&](std::string_view tenant) { return running_.count(tenant); };
+  const auto jobs_running = [&](std::string_view tenant) {
+    mutex_.AssertHeld();
+    return running_.count(tenant);
+  };
   return running_.size() < (jobs_running(*job) == 0 ? 2 * max_workers_ : max_workers_) &&
          job == std::ranges::min_element(waiting_, {}, jobs_running);
 }
@@ -90,7 +98,7 @@ void WorkerPool::KeepForLater(Worker worker, std::string_view tenant) {
     return KeepOneSpare().IgnoreError();  // The next job tries again, and reports the error.
   }
   Worker surplus;  // Killing it takes time, so that happens after the lock is released.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   idle_.push_front({std::string(tenant), std::move(worker)});
   if (idle_.size() <= 2 * max_workers_) return;
   surplus = std::move(idle_.back().process);

@@ -7,12 +7,12 @@
 #include <deque>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <stop_token>
 #include <string>
 #include <string_view>
 
+#include "core/base/mutex.h"
 #include "server/compile/compile_service.h"
 #include "server/compile/worker_process.h"
 
@@ -43,12 +43,11 @@ class WorkerPool {
     Worker process;
   };
 
-  // These run under the lock.
-  void AwaitTurn(std::unique_lock<std::mutex>& lock, std::string_view tenant,
-                 const std::stop_token& stop);
-  bool MayStart(Queue::const_iterator job) const;
+  void AwaitTurn(std::string_view tenant, const std::stop_token& stop)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool MayStart(Queue::const_iterator job) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Null if the tenant has none idle, and there is no spare.
-  Worker TakeWarmWorker(std::string_view tenant);
+  Worker TakeWarmWorker(std::string_view tenant) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   void KeepForLater(Worker worker, std::string_view tenant);
 
@@ -57,13 +56,13 @@ class WorkerPool {
   const std::chrono::milliseconds time_limit_;
   const size_t max_workers_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any changed_;
   // The tenant of each job.
-  Queue waiting_;
-  std::multiset<std::string_view> running_;
-  std::deque<IdleWorker> idle_;  // The one used last comes first.
-  Worker spare_;
+  Queue waiting_ ABSL_GUARDED_BY(mutex_);
+  std::multiset<std::string_view> running_ ABSL_GUARDED_BY(mutex_);
+  std::deque<IdleWorker> idle_ ABSL_GUARDED_BY(mutex_);  // The one used last comes first.
+  Worker spare_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensord::server

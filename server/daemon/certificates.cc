@@ -17,7 +17,7 @@
 #include "core/base/file.h"
 #include "core/base/status_macros.h"
 #include "proto/wire/protocol.h"
-#include "server/tenancy/random_text.h"
+#include "server/store/random_text.h"
 
 namespace tensord::server {
 namespace {

@@ -91,13 +91,21 @@ void Drain(Service& service, const Signals& signals, std::chrono::milliseconds l
 }
 
 absl::Status ServeUntilStopped(Service& service, GrpcServer& server, const Signals& signals,
-                               const DaemonOptions& options) {
+                               const DaemonOptions& options, ExitDeadline& exit_deadline) {
   while (true) {
     const Signal signal = signals.Wait(kWatchInterval);
     if (signal == Signal::kReload) Reload(service, server);
     if (signal == Signal::kDrain || signal == Signal::kStop) {
       server.ReportNotServing();
-      if (signal == Signal::kDrain) Drain(service, signals, options.drain_time);
+      if (signal == Signal::kStop) return {};
+      if (options.service.state_dir.empty()) {
+        Drain(service, signals, options.drain_time);
+      } else {
+        Log(LogLevel::kInfo, "saving sessions");
+        exit_deadline.Set(
+            std::chrono::ceil<std::chrono::seconds>(options.save_time) + kLongestShutdown, 1);
+        service.SaveSessions(options.drain_time, options.save_time);
+      }
       return {};
     }
     if (absl::Status health = service.CheckDevices(); !health.ok()) {
@@ -124,7 +132,7 @@ absl::Status StartAndServe(const DaemonOptions& options) {
   TD_ASSIGN_OR_RETURN(const auto server, GrpcServer::Start(*service, options, limits));
   WarnOfWeakSpots(options);
   PrintAddresses(*server, metrics.get());
-  absl::Status outcome = ServeUntilStopped(*service, *server, signals, options);
+  absl::Status outcome = ServeUntilStopped(*service, *server, signals, options, exit_deadline);
   Log(LogLevel::kInfo, "shutting down");
   exit_deadline.Set(kLongestShutdown, outcome.ok() ? 0 : 1);
   service->Shutdown("the daemon is shutting down");

@@ -11,7 +11,7 @@ namespace {
 // The environment may hold these for a shared daemon on the same machine.
 void ForgetSharing(DaemonOptions& options) {
   options.metrics_address = options.health_address = std::nullopt;
-  options.secrets_dir = options.service.tenants_file = "";
+  options.secrets_dir = options.service.tenants_file = options.service.state_dir = "";
   options.tls = {};
 }
 
@@ -53,7 +53,7 @@ absl::Status Settle(DaemonOptions& options) {
     TD_RETURN_IF_ERROR(SettleAddress(address, options));
   }
   for (const std::string& path : {options.secrets_dir, tls.key, options.service.tenants_file,
-                                  options.service.compile.cache_dir}) {
+                                  options.service.compile.cache_dir, options.service.state_dir}) {
     if (!path.empty()) options.service.compile.secret_paths.push_back(path);
   }
   return {};

@@ -33,6 +33,7 @@ struct DaemonOptions {
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;
   std::chrono::milliseconds drain_time = std::chrono::seconds(5);
+  std::chrono::milliseconds save_time = std::chrono::minutes(5);
   // Exit when standard input closes, and then remove the sockets' folder if it is empty.
   bool is_private = false;
 };

@@ -92,6 +92,26 @@ void AddDeviceFlags(CLI::App& app, backends::BackendOptions& options) {
       ->type_name("FILE");
 }
 
+void AddStateFlags(CLI::App& app, DaemonOptions& options) {
+  ServiceOptions& service = options.service;
+  app.add_option("--state-dir", service.state_dir,
+                 "Keep published tensors, spilled ones and saved sessions in this folder")
+      ->type_name("DIR");
+  AddSize(app, "--state-bytes", service.state_bytes,
+          "Its limit (default: four fifths of the disk's free space)");
+  const auto set_host_memory = [&service](const std::string& text) {
+    service.host_memory_bytes = ParseSize(text);
+    if (!service.host_memory_bytes)
+      RefuseValue("--host-memory", "a size such as 512MiB or 2GiB", text);
+  };
+  app.add_option_function<std::string>(
+         "--host-memory", set_host_memory,
+         "For tensors that are spilled from GPUs (default: half of the cgroup's)")
+      ->type_name("SIZE");
+  AddDuration(app, "--save-time", options.save_time,
+              "How long saving sessions may take after SIGTERM");
+}
+
 void AddSessionFlags(CLI::App& app, ServiceOptions& options) {
   AddDuration(app, "--session-lease", options.session_lease,
               "How long a session outlives its connection");
@@ -99,6 +119,8 @@ void AddSessionFlags(CLI::App& app, ServiceOptions& options) {
               "The longest lease that a client may ask for");
   AddDuration(app, "--reconnect-time", options.reconnect_time,
               "How long a disconnected session is safe from its tenant's other sessions");
+  AddDuration(app, "--grace-time", options.grace_time,
+              "How long a disconnected session is safe from other tenants");
   AddCount(app, "--max-sessions", options.max_sessions, int64_t{1} << 16, "Sessions at once");
   AddCount(app, "--max-handles", options.max_handles, int64_t{1} << 32,
            "Tensors and programs of one session");
@@ -262,6 +284,8 @@ void AddServingFlags(CLI::App& app, DaemonOptions& options) {
   AddDeviceFlags(app, options.service.backends);
   app.option_defaults()->group("Sessions");
   AddSessionFlags(app, options.service);
+  app.option_defaults()->group("State");
+  AddStateFlags(app, options);
   app.option_defaults()->group("Compiling");
   AddCompileFlags(app, options.service.compile, options.service.limits);
   app.option_defaults()->group("Options");

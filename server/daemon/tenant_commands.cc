@@ -8,7 +8,7 @@
 #include "proto/settings/settings.h"
 #include "proto/wire/protocol.h"
 #include "server/daemon/setup.h"
-#include "server/tenancy/random_text.h"
+#include "server/store/random_text.h"
 #include "server/tenancy/tenants_file.h"
 
 namespace tensord::server {

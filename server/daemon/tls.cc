@@ -6,6 +6,7 @@
 #include <grpcpp/security/server_credentials.h>
 
 #include "core/base/file.h"
+#include "core/base/mutex.h"
 #include "core/base/status_macros.h"
 #include "proto/wire/protocol.h"
 
@@ -37,7 +38,7 @@ class Tls::PortCredentials final : public grpc::ServerCredentials {
       void* self, grpc_ssl_server_certificate_config** config) {
     PortCredentials& port = *static_cast<PortCredentials*>(self);
     const std::shared_ptr<const Contents> now = port.tls_.contents();
-    const std::lock_guard lock(port.mutex_);
+    const MutexLock lock(port.mutex_);
     if (std::exchange(port.in_use_, now) == now)
       return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     const grpc_ssl_pem_key_cert_pair pair{now->pair.key.c_str(), now->pair.certificate.c_str()};
@@ -48,8 +49,8 @@ class Tls::PortCredentials final : public grpc::ServerCredentials {
   }
 
   Tls& tls_;
-  std::mutex mutex_;
-  std::shared_ptr<const Contents> in_use_;
+  Mutex mutex_;
+  std::shared_ptr<const Contents> in_use_ ABSL_GUARDED_BY(mutex_);
 };
 
 absl::Status Tls::Load() {
@@ -62,7 +63,7 @@ absl::Status Tls::Load() {
           absl::StrCat("cannot use ", wire::Quoted(files_.client_ca), ": ", status.message()));
     }
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   contents_ = std::move(loaded);
   return {};
 }
@@ -72,7 +73,7 @@ std::shared_ptr<grpc::ServerCredentials> Tls::MakeCredentials() {
 }
 
 std::shared_ptr<const Tls::Contents> Tls::contents() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return contents_;
 }
 

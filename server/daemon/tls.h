@@ -4,10 +4,10 @@
 #include <absl/status/status.h>
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 
+#include "core/base/mutex.h"
 #include "server/daemon/certificates.h"
 
 namespace grpc {
@@ -44,8 +44,8 @@ class Tls {
   std::shared_ptr<const Contents> contents();
 
   const TlsFiles files_;
-  std::mutex mutex_;
-  std::shared_ptr<const Contents> contents_;
+  Mutex mutex_;
+  std::shared_ptr<const Contents> contents_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensord::server

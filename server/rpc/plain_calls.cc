@@ -2,8 +2,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
-#include <condition_variable>
-#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -42,20 +40,20 @@ class PlainRequest::Latch final : public ReplySink {
   ~Latch() override { Count(-weight_); }
 
   void Deliver(Answer answer) override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     finish_ = std::move(answer.finish);
-    delivered_.notify_one();
+    delivered_.NotifyOne();
   }
 
   // Null if no answer came in time.
   Answer::Finish WaitFor(std::chrono::milliseconds timeout) {
-    std::unique_lock lock(mutex_);
-    delivered_.wait_for(lock, timeout, [&] { return finish_ != nullptr; });
+    const MutexLock lock(mutex_);
+    if (finish_ == nullptr) delivered_.WaitFor(mutex_, timeout);
     return std::exchange(finish_, nullptr);
   }
 
   bool has_answer() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return finish_ != nullptr;
   }
 
@@ -67,9 +65,9 @@ class PlainRequest::Latch final : public ReplySink {
 
   TenantResources& tenant_;
   const int64_t weight_;
-  std::mutex mutex_;
-  std::condition_variable delivered_;
-  Answer::Finish finish_;
+  Mutex mutex_;
+  CondVar delivered_;
+  Answer::Finish finish_ ABSL_GUARDED_BY(mutex_);
 };
 
 PlainRequest::PlainRequest(Session& session, v1::Request request)
@@ -95,6 +93,8 @@ PlainRequest::~PlainRequest() {
 bool PlainRequest::answered() const { return latch_->has_answer(); }
 
 absl::StatusOr<v1::Reply> PlainRequest::Await(wire::ServerStream& stream) {
+  session_.CountPlainCalls(1);
+  const absl::Cleanup uncount = [this] { session_.CountPlainCalls(-1); };
   while (true) {
     if (const Answer::Finish finish = latch_->WaitFor(kCancelPollInterval)) {
       v1::Reply reply;

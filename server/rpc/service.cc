@@ -16,6 +16,7 @@
 #include "server/rpc/calls.h"
 #include "server/runtime/out_of_memory.h"
 #include "server/telemetry/log.h"
+#include "server/tenancy/restart.h"
 #include "server/tenancy/usage_metrics.h"
 
 namespace tensord::server {
@@ -45,10 +46,11 @@ std::optional<int64_t> WorkMark(const std::vector<Tenant*>& tenants) {
 class DaemonService final : public Service {
  public:
   DaemonService(ServiceOptions options, OwnedDevices devices,
-                std::unique_ptr<CompileService> compiler)
+                std::unique_ptr<CompileService> compiler, std::unique_ptr<StateFolder> state)
       : options_(std::move(options)),
         devices_(std::move(devices)),
-        daemon_(std::in_place, options_, devices_, std::move(compiler)),
+        state_(std::move(state)),
+        daemon_(std::in_place, options_, devices_, std::move(compiler), state_.get()),
         tenants_(*daemon_),
         housekeeper_([this](const std::stop_token& stop) { KeepHouse(stop); }) {}
 
@@ -60,7 +62,13 @@ class DaemonService final : public Service {
 
   absl::Status Serve(const std::string& method, wire::ServerStream& stream) override {
     const Stopwatch stopwatch = daemon_->metrics.BeginRpc(method);
-    absl::Status status = UnlessOutOfMemory([&] { return Route(method, stream); });
+    absl::Status status;
+    const bool is_served = !is_restarting_;
+    if (is_served) status = UnlessOutOfMemory([&] { return Route(method, stream); });
+    // The session may have ended here, but goes on in the next daemon. This code has clients try
+    // again.
+    if (is_restarting_ && (!is_served || !status.ok()))
+      status = absl::UnavailableError("the daemon is restarting");
     stopwatch.Stop();
     daemon_->metrics.CountRpc(method, status.code());
     return status;
@@ -86,7 +94,7 @@ class DaemonService final : public Service {
 
   MetricFamilies CollectMetrics() override {
     MetricFamilies families = daemon_->metrics.Collect();
-    std::ranges::move(CollectUsage(devices_, tenants_.Current()), std::back_inserter(families));
+    std::ranges::move(CollectUsage(*daemon_, tenants_.Current()), std::back_inserter(families));
     return families;
   }
 
@@ -110,8 +118,22 @@ class DaemonService final : public Service {
   }
 
   void Shutdown(const std::string& reason) override {
+    // Dormant sessions outlast this daemon, and with them all that they refer to.
+    if (state_ != nullptr) state_->KeepEverything();
+    tenants_.Stop(reason);
+  }
+
+  void SaveSessions(std::chrono::milliseconds drain_time,
+                    std::chrono::milliseconds save_time) override {
     RefuseNewSessions();
-    for (Tenant* tenant : tenants_.Current()) tenant->EndAllSessions(reason);
+    server::SaveSessions(tenants_.Current(), *state_, {drain_time, save_time},
+                         [this] { is_restarting_ = true; });
+  }
+
+  absl::Status Begin(StateFolder::Contents inheritance) {
+    tenants_.Inherit(std::move(inheritance));
+    TD_RETURN_IF_ERROR(tenants_.Reload());
+    return state_ != nullptr ? state_->RemoveRoll() : absl::OkStatus();
   }
 
  private:
@@ -131,7 +153,7 @@ class DaemonService final : public Service {
 
   Clock::duration TimeWithoutWork() {
     const std::optional<int64_t> mark = WorkMark(tenants_.Current());
-    const std::lock_guard lock(work_mutex_);
+    const MutexLock lock(work_mutex_);
     if (std::exchange(work_mark_, mark) != mark || !mark) last_work_ = Clock::now();
     return Clock::now() - last_work_;
   }
@@ -145,12 +167,14 @@ class DaemonService final : public Service {
     for (bool was_idle = false; !stopped.wait_for(lock, stop, kHousekeepingInterval,
                                                   [&] { return stop.stop_requested(); });) {
       tenants_.KeepHouse();
+      if (state_ != nullptr) state_->Sweep();
       const bool idle = TimeWithoutWork() >= options_.idle_time;
       if (!std::exchange(was_idle, idle) && idle) GiveMemoryBack();
       if (idle) continue;
       // A daemon that is never idle would keep all that its worst burst took.
       if (IsDue(last_pool_trim, options_.idle_time)) {
         for (const auto& device : devices_) device->TrimUnused();
+        if (HostMemory* host = daemon_->devices.host_memory()) host->pool().TrimUnused();
       }
       if (IsDue(last_heap_trim, kHeapTrimInterval)) malloc_trim(0);
     }
@@ -164,23 +188,32 @@ class DaemonService final : public Service {
 
   void GiveMemoryBack() {
     for (const auto& device : devices_) device->Trim();
+    if (HostMemory* host = daemon_->devices.host_memory()) host->pool().Trim();
     malloc_trim(0);
   }
 
   const ServiceOptions options_;
   const OwnedDevices devices_;
+  const std::unique_ptr<StateFolder> state_;
   std::optional<DaemonResources> daemon_;
   Tenants tenants_;
+  std::atomic<bool> is_restarting_ = false;
 
-  std::mutex work_mutex_;
-  std::optional<int64_t> work_mark_ = 0;
-  Clock::time_point last_work_;
+  Mutex work_mutex_;
+  std::optional<int64_t> work_mark_ ABSL_GUARDED_BY(work_mutex_) = 0;
+  Clock::time_point last_work_ ABSL_GUARDED_BY(work_mutex_);
   std::jthread housekeeper_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Service>> Service::Create(ServiceOptions options) {
+  std::unique_ptr<StateFolder> state;
+  StateFolder::Contents inheritance;
+  if (!options.state_dir.empty()) {
+    TD_ASSIGN_OR_RETURN(state,
+                        StateFolder::Open(options.state_dir, options.state_bytes, inheritance));
+  }
   TD_ASSIGN_OR_RETURN(OwnedDevices devices,
                       backends::OpenDevices(options.backends, &options.device_faults));
   for (const backends::DeviceFault& fault : options.device_faults) {
@@ -198,9 +231,9 @@ absl::StatusOr<std::unique_ptr<Service>> Service::Create(ServiceOptions options)
   }
   options.compile.cores = backends::UsableCpuCount();
   TD_ASSIGN_OR_RETURN(auto compiler, CompileService::Create(options.compile));
-  auto service =
-      std::make_unique<DaemonService>(std::move(options), std::move(devices), std::move(compiler));
-  TD_RETURN_IF_ERROR(service->ReloadTenants());
+  auto service = std::make_unique<DaemonService>(std::move(options), std::move(devices),
+                                                 std::move(compiler), std::move(state));
+  TD_RETURN_IF_ERROR(service->Begin(std::move(inheritance)));
   return service;
 }
 

@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <vector>
@@ -34,6 +35,10 @@ class Service : public wire::CallHandler {
   virtual void RefuseNewSessions() = 0;
   // Whether a client is connected, and there has been work in the last second.
   virtual bool IsInUse() = 0;
+  // With a state folder: saves the sessions for the next daemon, as tenancy/restart.h describes.
+  // Call Shutdown next.
+  virtual void SaveSessions(std::chrono::milliseconds drain_time,
+                            std::chrono::milliseconds save_time) = 0;
   // Ends all sessions and refuses new ones, so that calls soon return. `reason` completes "the
   // session has ended: ".
   virtual void Shutdown(const std::string& reason) = 0;

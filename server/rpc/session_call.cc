@@ -36,6 +36,7 @@ v1::Welcome MakeWelcome(const DaemonResources& daemon, const SessionRecord& reco
   welcome.set_window_weight(record.mailbox->window());
   welcome.set_max_inline_bytes(kMaxInlineBytes);
   welcome.set_max_program_bytes(daemon.options.limits.max_program_bytes);
+  welcome.set_saves_sessions(daemon.state != nullptr);
   return welcome;
 }
 

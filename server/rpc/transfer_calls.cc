@@ -105,6 +105,8 @@ absl::Status SendRange(SessionRecord& record, const v1::Range& range, wire::Serv
   const std::optional<StoredTensor> source =
       record.session->transfers().FindDownload(range.transfer());
   if (!source) {
+    // The next daemon may have the download.
+    if (record.session->transfers().closed()) return absl::CancelledError("the session has ended");
     header.mutable_range()->set_size(0);
   } else {
     TD_RETURN_IF_ERROR(CheckRange(0, range.size(), wire::kMaxRangeBytes, "one message"));

@@ -49,17 +49,18 @@ absl::Status WritePacked(const wire::Pieces& pieces, backends::Device& device, M
 
 absl::Status ReadPacked(const StoredTensor& source, int64_t offset, std::span<std::byte> out) {
   std::vector<std::byte> packed = RoomForPacked(offset, std::ssize(out));
-  TD_RETURN_IF_ERROR(source.device->Read(*source.memory, offset / 2, packed));
+  TD_RETURN_IF_ERROR(source.storage->Read(offset / 2, packed));
   UnpackElements(packed.data(), offset % 2, out);
   return {};
 }
 
 }  // namespace
 
-absl::Status WritePieces(const wire::Pieces& pieces, const Buffer& buffer, Memory& memory,
+absl::Status WritePieces(const wire::Pieces& pieces, const Shape& shape, const Hold& destination,
                          int64_t offset) {
-  backends::Device& device = buffer.device;
-  if (IsPacked(*buffer.shape)) {
+  backends::Device& device = destination.storage()->device();
+  Memory& memory = destination.memory();
+  if (IsPacked(shape)) {
     return UnlessOutOfMemory([&] { return WritePacked(pieces, device, memory, offset); });
   }
   if (memory.host_data() != nullptr) {
@@ -80,19 +81,18 @@ absl::Status WritePieces(const wire::Pieces& pieces, const Buffer& buffer, Memor
 }
 
 absl::Status ReadInto(const StoredTensor& source, int64_t offset, std::span<std::byte> out) {
-  if (IsPacked(*source.shape)) {
-    return UnlessOutOfMemory([&] { return ReadPacked(source, offset, out); });
-  }
-  const std::byte* data = source.memory->host_data();
-  if (data == nullptr) return source.device->Read(*source.memory, offset, out);
-  wire::CopyFromFar(wire::Bytes(data + offset, out.size()), out.data());
-  return {};
+  return UnlessOutOfMemory([&] {
+    return IsPacked(*source.shape) ? ReadPacked(source, offset, out)
+                                   : source.storage->Read(offset, out);
+  });
 }
 
 absl::StatusOr<HostBytes> ReadRange(const StoredTensor& source, int64_t offset, int64_t size) {
   if (size == 0) return HostBytes{};
-  if (const std::byte* data = source.memory->host_data(); data && !IsPacked(*source.shape)) {
-    return HostBytes{wire::Bytes(data + offset, size), source.memory};
+  if (std::optional<Hold> hold = source.storage->TryToHold();
+      hold && hold->memory().host_data() != nullptr && !IsPacked(*source.shape)) {
+    const wire::Bytes bytes(hold->memory().host_data() + offset, size);
+    return HostBytes{bytes, std::make_shared<Hold>(*std::move(hold))};
   }
   TD_ASSIGN_OR_RETURN(std::shared_ptr<std::byte[]> staging, NewStaging(size));
   const std::span out(staging.get(), size);
@@ -100,20 +100,19 @@ absl::StatusOr<HostBytes> ReadRange(const StoredTensor& source, int64_t offset, 
   return HostBytes{out, std::move(staging)};
 }
 
-absl::Status CopyBetweenDevices(const StoredTensor& source, backends::Device& device,
-                                Memory& memory, const std::function<bool()>& abandoned) {
-  const int64_t total = DeviceBytes(*source.shape);
-  const StoredTensor as_bytes = {std::make_shared<Shape>(ElementType::kU8, Dims{total}),
-                                 source.device, source.memory};
+absl::Status CopyBetweenDevices(const StorageRef& source, const Hold& destination,
+                                const std::function<bool()>& abandoned) {
+  const int64_t total = source->size();
+  const StoredTensor as_bytes = {std::make_shared<Shape>(ElementType::kU8, Dims{total}), source};
+  Memory& memory = destination.memory();
   for (int64_t offset = 0; offset < total; offset += wire::kMaxRangeBytes) {
     if (abandoned()) return absl::CancelledError("the copy was cancelled");
     const int64_t size = std::min(wire::kMaxRangeBytes, total - offset);
     if (std::byte* data = memory.host_data()) {
-      TD_RETURN_IF_ERROR(
-          source.device->Read(*source.memory, offset, std::span(data + offset, size)));
+      TD_RETURN_IF_ERROR(ReadInto(as_bytes, offset, std::span(data + offset, size)));
     } else {
       TD_ASSIGN_OR_RETURN(const HostBytes piece, ReadRange(as_bytes, offset, size));
-      TD_RETURN_IF_ERROR(device.Write(piece.bytes, memory, offset));
+      TD_RETURN_IF_ERROR(destination.storage()->device().Write(piece.bytes, memory, offset));
     }
   }
   return {};

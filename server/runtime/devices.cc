@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "backends/runtime/host.h"
 #include "proto/wire/protocol.h"
 
 namespace tensord::server {
@@ -15,14 +16,23 @@ constexpr size_t kMaxBackendNameBytes = 32;
 
 }  // namespace
 
-DeviceSet::DeviceSet(const OwnedDevices& devices, std::vector<backends::DeviceFault> faults)
-    : devices_(devices), faults_(std::move(faults)) {
+DeviceSet::DeviceSet(const OwnedDevices& devices, const ServiceOptions& options, StateFolder* state)
+    : devices_(devices), faults_(options.device_faults) {
   // CPU devices share one pool of threads, which is quickest when one thread enters it.
   std::shared_ptr<Executor> cpu;
   for (const auto& device : devices_) {
     const bool is_cpu = device->info().backend == "cpu";
     if (is_cpu && cpu == nullptr) cpu = std::make_shared<Executor>();
     executors_[device.get()] = is_cpu ? cpu : std::make_shared<Executor>();
+    std::unique_ptr<backends::BlockSource> pinned = device->MakePinnedSource();
+    const bool spills_to_host = pinned != nullptr;
+    if (spills_to_host && host_memory_ == nullptr) {
+      host_memory_ = std::make_shared<HostMemory>(
+          options.host_memory_bytes.value_or(backends::UsableMemoryBytes() / 2), std::move(pinned));
+    }
+    spillers_[device.get()] = std::make_unique<Spiller>(
+        *device, SpillPlaces{spills_to_host ? host_memory_ : nullptr, state}, options.grace_time,
+        spill_threads_);
   }
 }
 
@@ -50,7 +60,8 @@ absl::StatusOr<backends::Device*> DeviceSet::Find(const std::string& name) const
   return absl::NotFoundError(message);
 }
 
-void DeviceSet::StopExecutors() const {
+void DeviceSet::Stop() const {
+  for (const auto& [device, spiller] : spillers_) spiller->Stop();
   for (const auto& [device, executor] : executors_) executor->Stop();
   // What those hold counts towards quotas, which end before the devices do.
   for (const auto& device : devices_) device->AwaitAbandoned();

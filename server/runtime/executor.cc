@@ -3,173 +3,228 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/runtime/out_of_memory.h"
+
 namespace tensord::server {
 namespace {
 
 constexpr std::chrono::milliseconds kTurn{10};
 
-class FunctionTask final : public Work {
+class FunctionWork final : public Work {
  public:
-  explicit FunctionTask(std::function<Progress(const absl::Status&)> step)
-      : step_(std::move(step)) {}
+  explicit FunctionWork(std::function<void(const absl::Status&)> step) : step_(std::move(step)) {}
 
   Progress Run(WorkQueue& /*queue*/, Clock::time_point /*end_of_turn*/) override {
-    return step_({});
+    step_({});
+    return Progress::kDone;
   }
   void Abort(const absl::Status& reason) override { step_(reason); }
-  bool brief() const override { return true; }
 
  private:
-  std::function<Progress(const absl::Status&)> step_;
+  std::function<void(const absl::Status&)> step_;
 };
 
 }  // namespace
 
-std::unique_ptr<Work> MakeWork(std::function<Progress(const absl::Status&)> step) {
-  return std::make_unique<FunctionTask>(std::move(step));
+std::unique_ptr<Work> MakeWork(std::function<void(const absl::Status&)> step) {
+  return std::make_unique<FunctionWork>(std::move(step));
 }
 
 Executor::Executor() : thread_([this] { RunForever(); }) {}
 
 void Executor::Stop() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopping_ = true;
   }
-  has_work_.notify_one();
+  has_work_.NotifyOne();
   if (thread_.joinable()) thread_.join();
 }
 
 void Executor::Kick() {
-  std::unique_lock lock(mutex_);
-  if (busy_) return;  // Whoever is taking a turn looks for more work afterwards.
-  if (waiting_queues_ == 1 && cancelled_.empty()) TakeNextTurn(lock, Scope::kBrief);
-  if (!HasWork()) return;
-  lock.unlock();
-  has_work_.notify_one();
+  {
+    const MutexLock lock(mutex_);
+    if (busy_) return;  // Whoever is taking a turn looks for more work afterwards.
+    if (waiting_queues_ == 1 && cancelled_.empty()) TakeNextTurn(Scope::kBrief);
+    if (!HasWork()) return;
+  }
+  has_work_.NotifyOne();
 }
 
 std::shared_ptr<Share> Executor::NewSessionShare(const std::string& tenant) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::shared_ptr<Share>& tenant_share = tenant_shares_[tenant];
   if (tenant_share == nullptr) tenant_share = std::make_shared<Share>(device_share_);
   return std::make_shared<Share>(tenant_share);
 }
 
-void Executor::Schedule(WorkQueue& queue) {
-  if (queue.entries_.empty() || queue.paused_ || queue.share_.is_waiting()) return;
-  queue.share_.Wait(queue.shared_from_this());
-  queue.waiting_since_ = Clock::now();
-  ++waiting_queues_;
-}
-
 void Executor::RunForever() {
-  std::unique_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   while (true) {
-    has_work_.wait(lock, [&] { return stopping_ || (!busy_ && HasWork()); });
+    while (!stopping_ && (busy_ || !HasWork())) has_work_.Wait(mutex_);
     if (!HasWork()) return;
-    TakeNextTurn(lock, Scope::kAll);
+    TakeNextTurn(Scope::kAll);
   }
 }
 
-void Executor::TakeNextTurn(std::unique_lock<std::mutex>& lock, Scope scope) {
+void Executor::TakeNextTurn(Scope scope) {
+  std::shared_ptr<WorkQueue> queue;
   if (cancelled_.empty()) {
     --waiting_queues_;
-    return TakeTurn(lock, *device_share_->TakeNext(), scope);
+    queue = device_share_->TakeNext();
+  } else {
+    queue = std::move(cancelled_.front());
+    cancelled_.pop_front();
+    scope = Scope::kAborted;
   }
-  const std::shared_ptr<WorkQueue> queue = std::move(cancelled_.front());
-  cancelled_.pop_front();
-  queue->is_among_cancelled_ = false;
-  TakeTurn(lock, *queue, Scope::kAborted);
-}
-
-void Executor::TakeTurn(std::unique_lock<std::mutex>& lock, WorkQueue& queue, Scope scope) {
+  queue->executor_.mutex_.AssertHeld();
   busy_ = true;
-  const Clock::time_point start = Clock::now();
-  const Clock::time_point end_of_turn = start + kTurn;
-  queue.wait_for_turn_ = start - queue.waiting_since_;
-  const auto may_run = [&](const Work& task) {
-    const bool in_scope = scope == Scope::kAll || (scope == Scope::kBrief && task.brief());
-    return in_scope && !queue.paused_ && Clock::now() < end_of_turn;
-  };
-  Progress progress = Progress::kDone;
-  while (progress == Progress::kDone && !queue.entries_.empty()) {
-    // Others only add entries at the back, which leaves this reference valid.
-    WorkQueue::Entry& entry = queue.entries_.front();
-    const absl::Status abort_reason = entry.abort_reason;
-    if (abort_reason.ok() && !may_run(*entry.task)) break;
-    lock.unlock();
-    if (abort_reason.ok()) {
-      progress = entry.task->Run(queue, end_of_turn);
-    } else {
-      entry.task->Abort(abort_reason);
-    }
-    if (progress == Progress::kDone) entry.task.reset();
-    lock.lock();
-    if (progress == Progress::kDone) {
-      queue.entries_.pop_front();
-      --queue.usage_.queued_steps;
-    }
-  }
-  const std::chrono::nanoseconds turn = Clock::now() - start;
-  queue.share_.Charge(turn);
-  queue.busy_time_ += turn;
-  queue.usage_.busy_nanoseconds += turn.count();
-  if (progress != Progress::kBlocked) Schedule(queue);
+  queue->TakeTurn(scope);
   busy_ = false;
 }
 
-void WorkQueue::Enqueue(std::unique_ptr<Work> task) {
-  const std::lock_guard lock(executor_.mutex_);
-  entries_.push_back({std::move(task), ++last_serial_});
+bool WorkQueue::MayRun() const {
+  return !paused_ ||
+         (first_stage_ != Work::Stage::kQueued && Clock::now() < started_work_runs_until_);
+}
+
+void WorkQueue::Schedule() {
+  if (entries_.empty() || !MayRun() || share_.is_waiting()) return;
+  share_.Wait(shared_from_this());
+  waiting_since_ = Clock::now();
+  ++executor_.waiting_queues_;
+}
+
+Progress WorkQueue::Step(Work& work, const absl::Status& abort_reason,
+                         Clock::time_point end_of_turn) {
+  absl::Status failure = abort_reason;
+  if (failure.ok()) {
+    Awaitable* awaited = work.NextAwaited();
+    if (awaited == nullptr) return work.Run(*this, end_of_turn);
+    failure = UnlessOutOfMemory([&] {
+      awaited->WhenReady([self = weak_from_this()] {
+        if (const std::shared_ptr<WorkQueue> queue = self.lock()) queue->Wake();
+      });
+      return absl::OkStatus();
+    });
+    if (failure.ok()) return Progress::kBlocked;
+  }
+  work.Abort(failure);
+  return Progress::kDone;
+}
+
+void WorkQueue::TakeTurn(Executor::Scope scope) {
+  using Scope = Executor::Scope;
+  if (scope == Scope::kAborted) is_among_cancelled_ = false;
+  has_turn_ = true;
+  const Clock::time_point start = Clock::now();
+  const Clock::time_point end_of_turn = start + kTurn;
+  wait_for_turn_ = start - waiting_since_;
+  Progress progress = Progress::kDone;
+  while (progress == Progress::kDone && !entries_.empty()) {
+    // Others only add entries at the back, which leaves this reference valid.
+    Entry& entry = entries_.front();
+    const absl::Status abort_reason = entry.abort_reason;
+    const bool in_scope = scope == Scope::kAll || (scope == Scope::kBrief && entry.work->brief());
+    if (abort_reason.ok() && !(in_scope && MayRun() && Clock::now() < end_of_turn)) break;
+    {
+      const MutexUnlock unlock(executor_.mutex_);
+      progress = Step(*entry.work, abort_reason, end_of_turn);
+      if (progress == Progress::kDone) entry.work.reset();
+    }
+    first_stage_ = progress == Progress::kDone ? Work::Stage::kQueued : entry.work->stage();
+    if (progress == Progress::kDone) {
+      entries_.pop_front();
+      --usage_.queued_steps;
+    }
+  }
+  const std::chrono::nanoseconds turn = Clock::now() - start;
+  share_.Charge(turn);
+  busy_time_ += turn;
+  usage_.busy_nanoseconds += turn.count();
+  if (progress != Progress::kBlocked) Schedule();
+  has_turn_ = false;
+}
+
+void WorkQueue::Enqueue(std::unique_ptr<Work> work) {
+  const MutexLock lock(executor_.mutex_);
+  entries_.push_back({std::move(work), ++last_serial_});
   ++usage_.queued_steps;
-  // Otherwise the queue is already scheduled, running, or blocked on an earlier task.
-  if (entries_.size() == 1) executor_.Schedule(*this);
+  // Otherwise the queue is already scheduled, running, or blocked on earlier work.
+  if (entries_.size() == 1) Schedule();
 }
 
 void WorkQueue::Cancel(uint64_t first, uint64_t last, const absl::Status& reason) {
-  const std::lock_guard lock(executor_.mutex_);
+  const MutexLock lock(executor_.mutex_);
+  MarkCancelled(first, last, reason);
+}
+
+void WorkQueue::CancelStarted(Work::Stage stage, const absl::Status& reason) {
+  const MutexLock lock(executor_.mutex_);
+  if (first_stage_ >= stage) MarkCancelled(0, entries_.front().serial, reason);
+}
+
+void WorkQueue::MarkCancelled(uint64_t first, uint64_t last, const absl::Status& reason) {
   auto entry = std::ranges::lower_bound(entries_, first, {}, &Entry::serial);
   for (; entry != entries_.end() && entry->serial <= last; ++entry) {
     entry->abort_reason.Update(reason);
   }
   if (entry == entries_.begin() || std::exchange(is_among_cancelled_, true)) return;
-  // Even if the first task is spared: it may be running, and end before the next turn.
+  // Even if the first work is spared: it may be running, and end before the next turn.
   executor_.cancelled_.push_back(shared_from_this());
-  executor_.has_work_.notify_one();
+  executor_.has_work_.NotifyOne();
 }
 
 void WorkQueue::SetPaused(bool paused) {
   {
-    const std::lock_guard lock(executor_.mutex_);
-    paused_ = paused;
+    const MutexLock lock(executor_.mutex_);
+    if (std::exchange(paused_, paused) == paused) return;
+  }
+  Wake();
+}
+
+void WorkQueue::LetStartedWorkRun(Clock::time_point until) {
+  {
+    const MutexLock lock(executor_.mutex_);
+    const bool could_run = MayRun();
+    started_work_runs_until_ = until;
+    if (could_run) return;
   }
   Wake();
 }
 
 void WorkQueue::Wake() {
-  const std::lock_guard lock(executor_.mutex_);
-  executor_.Schedule(*this);
-  executor_.has_work_.notify_one();
+  const MutexLock lock(executor_.mutex_);
+  Schedule();
+  executor_.has_work_.NotifyOne();
 }
 
 bool WorkQueue::idle() const {
-  const std::lock_guard lock(executor_.mutex_);
+  const MutexLock lock(executor_.mutex_);
   return entries_.empty();
 }
 
-void WorkQueue::CountExecution(const std::shared_ptr<const Plan>& plan) {
+void WorkQueue::CountExecution(const Executable& executable) {
   ++usage_.executions;
-  usage_.flops += static_cast<double>(plan->statistics.flops);
-  const std::lock_guard lock(executor_.mutex_);
+  usage_.flops += static_cast<double>(executable.costs().flops);
+  const MutexLock lock(executor_.mutex_);
   ++executions_;
-  last_plan_ = plan;
+  last_program_ = executable.signature();
 }
 
 WorkQueue::Summary WorkQueue::Summarize() const {
-  const std::lock_guard lock(executor_.mutex_);
-  const std::shared_ptr<const Plan> plan = entries_.empty() ? nullptr : last_plan_.lock();
-  return {std::ssize(entries_), executions_, busy_time_, plan ? plan->signature.name : ""};
+  const MutexLock lock(executor_.mutex_);
+  const auto program = entries_.empty() ? nullptr : last_program_.lock();
+  return {std::ssize(entries_), executions_,
+          busy_time_,           program ? program->whole.name : "",
+          first_stage_,         has_turn_ || is_among_cancelled_};
+}
+
+void WorkQueue::ForEachWork(absl::FunctionRef<void(const Work&)> visit) const {
+  const MutexLock lock(executor_.mutex_);
+  for (const Entry& entry : entries_) {
+    if (entry.abort_reason.ok()) visit(*entry.work);
+  }
 }
 
 }  // namespace tensord::server

@@ -1,94 +1,104 @@
 // Issues the work of all sessions to a device, in turns.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <utility>
 
+#include "core/base/mutex.h"
+#include "server/runtime/executable.h"
+#include "server/runtime/promise.h"
 #include "server/runtime/share.h"
 #include "server/runtime/usage.h"
 
 namespace tensord::server {
 
-using Clock = std::chrono::steady_clock;
-
 class WorkQueue;
 
 enum class Progress : uint8_t {
   kDone,
-  kYield,    // Run it again in the queue's next turn.
-  kBlocked,  // The task has arranged for the queue to be woken.
+  kYield,    // Run it again in the queue's next turn, once what it awaits is ready.
+  kBlocked,  // It has arranged for the queue to be woken.
 };
 
-// One step of a session's work. It never waits for a client.
+// One step of a session's work. Its queue owns it, and only the executor calls it. It names the
+// events that it waits for, signals those of its results as it ends, and never blocks on a client.
 class Work {
  public:
+  enum class Stage : uint8_t {
+    kQueued,
+    kRepeatable,  // It has started, but has left no trace that starting again would show.
+    kCommitted,   // It has consumed an argument, or may have called its client.
+  };
+
   virtual ~Work() = default;
+  // An event that it needs and that is not ready yet. It runs only when there is none.
+  virtual Awaitable* NextAwaited() { return nullptr; }
   virtual Progress Run(WorkQueue& queue, Clock::time_point end_of_turn) = 0;
   // Called instead of Run, or between two calls of it.
   virtual void Abort(const absl::Status& reason) = 0;
   // Whether it takes less time than waking another thread would.
-  virtual bool brief() const = 0;
+  virtual bool brief() const { return true; }
+  virtual Stage stage() const { return Stage::kQueued; }
 };
 
-// A brief task. `step` is given OK to run, or the reason why it is aborted.
-std::unique_ptr<Work> MakeWork(std::function<Progress(const absl::Status&)> step);
+// Brief work that awaits nothing. `step` is given OK to run, or the reason why it is aborted.
+std::unique_ptr<Work> MakeWork(std::function<void(const absl::Status&)> step);
 
-// Owns the thread that runs its queues' tasks. Only one task runs at a time. The device's time is
-// divided equally among the tenants that have work, and a tenant's among its sessions.
+// Owns the thread that runs its queues' work, one step at a time. The device's time is divided
+// equally among the tenants that have work, and a tenant's among its sessions. Thread-safe.
 class Executor {
  public:
   Executor();
   ~Executor() { Stop(); }
 
   // Runs what is still runnable, so cancel the queues first. They may still be woken afterwards.
-  void Stop();
+  void Stop() ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Starts the tasks that were enqueued. If the executor is idle, the brief ones run on this
-  // thread, which must hold no lock.
-  void Kick();
+  // Starts the work that was enqueued. If the executor is idle, brief work runs on this thread,
+  // which must hold no lock.
+  void Kick() ABSL_LOCKS_EXCLUDED(mutex_);
 
   // For all of one session's queues on this executor.
-  std::shared_ptr<Share> NewSessionShare(const std::string& tenant);
+  std::shared_ptr<Share> NewSessionShare(const std::string& tenant) ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
   friend class WorkQueue;
 
-  // Which tasks a turn may take from the front of its queue.
+  // Which work a turn may take from the front of its queue.
   enum class Scope : uint8_t { kAborted, kBrief, kAll };
 
-  void RunForever();
-  // These run under the lock. Those that take it release it meanwhile.
-  bool HasWork() const { return waiting_queues_ > 0 || !cancelled_.empty(); }
-  void Schedule(WorkQueue& queue);
-  void TakeNextTurn(std::unique_lock<std::mutex>& lock, Scope scope);
-  void TakeTurn(std::unique_lock<std::mutex>& lock, WorkQueue& queue, Scope scope);
+  void RunForever() ABSL_LOCKS_EXCLUDED(mutex_);
+  bool HasWork() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return waiting_queues_ > 0 || !cancelled_.empty();
+  }
+  // It releases the lock meanwhile.
+  void TakeNextTurn(Scope scope) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::mutex mutex_;  // Also guards the queues.
-  std::condition_variable has_work_;
+  Mutex mutex_;  // Also guards the queues and the shares.
+  CondVar has_work_;
   const std::shared_ptr<Share> device_share_ = std::make_shared<Share>();
-  std::map<std::string, std::shared_ptr<Share>> tenant_shares_;
-  int64_t waiting_queues_ = 0;
-  // Lanes with tasks to abort. They go ahead of all others, so that stopped work frees its memory
+  std::map<std::string, std::shared_ptr<Share>> tenant_shares_ ABSL_GUARDED_BY(mutex_);
+  int64_t waiting_queues_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Queues with work to abort. They go ahead of all others, so that stopped work frees its memory
   // at once, however busy the device is.
-  std::deque<std::shared_ptr<WorkQueue>> cancelled_;
-  bool busy_ = false;
-  bool stopping_ = false;
+  std::deque<std::shared_ptr<WorkQueue>> cancelled_ ABSL_GUARDED_BY(mutex_);
+  bool busy_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };
 
-// One session's tasks for one device, which run in order. Thread-safe.
+// One session's work for one device, which runs in order. The session owns it. Thread-safe.
 class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
  public:
   // What it has done and is doing.
@@ -97,28 +107,36 @@ class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
     int64_t executions = 0;
     Clock::duration busy_time{};
     std::string running;
+    Work::Stage first_stage = Work::Stage::kQueued;  // After its last turn.
+    bool is_changing = false;                        // It has a turn now, or work to abort.
   };
 
   WorkQueue(Executor& executor, DeviceUsage& usage, std::shared_ptr<Share> session_share)
       : executor_(executor), usage_(usage), share_(std::move(session_share)) {}
 
-  // The task may not start until the executor is kicked.
-  void Enqueue(std::unique_ptr<Work> task);
-  // The serial number that the next task will have.
+  // The work may not start until the executor is kicked.
+  void Enqueue(std::unique_ptr<Work> work);
+  // The serial number that the next work will have.
   uint64_t next_serial() const { return last_serial_ + 1; }
-  // Aborts the tasks whose numbers lie in [first, last].
+  // Aborts the work whose numbers lie in [first, last].
   void Cancel(uint64_t first, uint64_t last, const absl::Status& reason);
+  // Aborts the first work, if it has come at least this far. `stage` is past kQueued.
+  void CancelStarted(Work::Stage stage, const absl::Status& reason);
   void Wake();
-  // A paused queue keeps its tasks, and gets no turn except to abort them.
+  // A paused queue keeps its work, and gets no turn except to abort it.
   void SetPaused(bool paused);
+  // Until then, work that has started goes on although the queue is paused.
+  void LetStartedWorkRun(Clock::time_point until);
   bool idle() const;
+  Summary Summarize() const;
+  // Of a paused queue that is not changing: the work that will not be aborted, in order.
+  void ForEachWork(absl::FunctionRef<void(const Work&)> visit) const;
 
-  // The task that is running calls this when it starts a program.
-  void CountExecution(const std::shared_ptr<const Plan>& plan);
-  // For the task that is running: how long the queue waited for this turn. Only the first call of a
+  // The work that is running calls this when it starts a program.
+  void CountExecution(const Executable& executable);
+  // For the work that is running: how long the queue waited for this turn. Only the first call of a
   // turn gives it, so that it is counted once.
   Clock::duration TakeWaitForTurn() { return std::exchange(wait_for_turn_, {}); }
-  Summary Summarize() const;
 
   // Memory that uploads have taken before their turn in this queue.
   std::atomic<int64_t> bytes_reserved_early = 0;
@@ -127,23 +145,35 @@ class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
   friend class Executor;
 
   struct Entry {
-    std::unique_ptr<Work> task;
+    std::unique_ptr<Work> work;
     uint64_t serial = 0;
     absl::Status abort_reason;
   };
 
+  bool MayRun() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex_);
+  void Schedule() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex_);
+  void MarkCancelled(uint64_t first, uint64_t last, const absl::Status& reason)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex_);
+  // It releases the lock meanwhile.
+  void TakeTurn(Executor::Scope scope) ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex_);
+  Progress Step(Work& work, const absl::Status& abort_reason, Clock::time_point end_of_turn);
+
   Executor& executor_;
   DeviceUsage& usage_;
-  Share share_;
-  Clock::time_point waiting_since_;
-  Clock::duration wait_for_turn_{};
-  int64_t executions_ = 0;
-  Clock::duration busy_time_{};
-  std::weak_ptr<const Plan> last_plan_;
-  std::deque<Entry> entries_;
   std::atomic<uint64_t> last_serial_ = 0;
-  bool is_among_cancelled_ = false;
-  bool paused_ = false;
+  Clock::duration wait_for_turn_{};  // Only whoever takes its turn uses it.
+
+  Share share_ ABSL_GUARDED_BY(executor_.mutex_);
+  std::deque<Entry> entries_ ABSL_GUARDED_BY(executor_.mutex_);
+  Work::Stage first_stage_ ABSL_GUARDED_BY(executor_.mutex_) = Work::Stage::kQueued;
+  bool has_turn_ ABSL_GUARDED_BY(executor_.mutex_) = false;
+  bool is_among_cancelled_ ABSL_GUARDED_BY(executor_.mutex_) = false;
+  bool paused_ ABSL_GUARDED_BY(executor_.mutex_) = false;
+  Clock::time_point started_work_runs_until_ ABSL_GUARDED_BY(executor_.mutex_);
+  Clock::time_point waiting_since_ ABSL_GUARDED_BY(executor_.mutex_);
+  int64_t executions_ ABSL_GUARDED_BY(executor_.mutex_) = 0;
+  Clock::duration busy_time_ ABSL_GUARDED_BY(executor_.mutex_){};
+  std::weak_ptr<const FlatSignature> last_program_ ABSL_GUARDED_BY(executor_.mutex_);
 };
 
 }  // namespace tensord::server

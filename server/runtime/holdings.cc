@@ -27,23 +27,7 @@ bool FreesEnough(const Holdings& holdings, const SessionSet& ended, Amounts miss
 SessionHoldings::SessionHoldings(uint64_t session,
                                  std::map<const backends::Device*, DeviceUsage>& devices)
     : session_(session) {
-  for (auto& [device, usage] : devices) devices_[device].account = &usage.memory;
-}
-
-absl::StatusOr<std::shared_ptr<backends::Memory>> SessionHoldings::Allocate(
-    backends::Device& device, int64_t bytes) {
-  OnDevice& held = devices_.at(&device);
-  TD_ASSIGN_OR_RETURN(std::unique_ptr<backends::Memory> memory,
-                      device.Allocate(bytes, held.account));
-  const MemorySize size = MemorySize::OfBlock(bytes);
-  held.bytes += size.bytes;
-  held.charged_bytes += size.charged_bytes;
-  return std::shared_ptr<backends::Memory>(
-      memory.release(), [self = shared_from_this(), &held, size](backends::Memory* freed) {
-        delete freed;
-        held.bytes -= size.bytes;
-        held.charged_bytes -= size.charged_bytes;
-      });
+  for (auto& [device, usage] : devices) devices_[device].usage = &usage;
 }
 
 absl::StatusOr<Quota::Ticket> SessionHoldings::Take(Quota& quota, int64_t amount) {
@@ -57,16 +41,16 @@ absl::StatusOr<Quota::Ticket> SessionHoldings::Take(Quota& quota, int64_t amount
 }
 
 void SessionHoldings::CountTicket(const Quota& quota, int64_t amount) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   tickets_[&quota] += amount;
 }
 
 Amounts SessionHoldings::Count() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Amounts amounts = tickets_;
   for (const auto& [device, held] : devices_) {
     amounts[device] = held.bytes;
-    amounts[held.account] = held.charged_bytes;
+    amounts[&held.usage->memory] = held.charged_bytes;
   }
   return amounts;
 }
@@ -77,14 +61,15 @@ Amounts SessionHoldings::AmountsOfBlock(const backends::Device& device, int64_t 
 }
 
 void SharedHoldings::Add(const std::shared_ptr<const void>& object, const Amounts& amounts,
-                         const std::shared_ptr<const SessionHoldings>& holder, bool counted) {
-  const std::lock_guard lock(mutex_);
+                         const std::shared_ptr<const SessionHoldings>& holder,
+                         uint64_t counted_by) {
+  const MutexLock lock(mutex_);
   if (entries_.size() >= sweep_at_) {
     std::erase_if(entries_, [](const auto& entry) { return entry.second.object.expired(); });
     sweep_at_ = 2 * entries_.size() + 16;
   }
   Entry& entry = entries_[object.get()];
-  if (entry.object.expired()) entry = {object, amounts, counted ? holder->session() : kNoSession};
+  if (entry.object.expired()) entry = {object, amounts, counted_by};
   std::erase_if(entry.holders, [&](const auto& known) {
     const auto alive = known.lock();
     return alive == nullptr || alive == holder;
@@ -95,7 +80,7 @@ void SharedHoldings::Add(const std::shared_ptr<const void>& object, const Amount
 Holdings SharedHoldings::Apportion(std::map<uint64_t, Amounts> sessions,
                                    const std::unordered_set<const void*>& named) const {
   Holdings holdings;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [address, entry] : entries_) {
     if (entry.object.expired()) continue;
     SessionSet holders;

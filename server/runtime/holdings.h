@@ -8,21 +8,23 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
 #include "backends/device.h"
+#include "core/base/mutex.h"
 #include "server/runtime/quota.h"
 #include "server/runtime/usage.h"
 
 namespace tensord::server {
 
-// Something that can run out, by its address: a Quota, a Device for its memory, or a MemoryAccount
-// for a tenant's quota of that memory.
+// Something that can run out, by its address: a Quota, a Device for its memory and for room to
+// spill that to, or a MemoryAccount for a tenant's quota of both.
 using Resource = const void*;
+// The part of a device's memory that cannot be spilled: the constants of programs.
+inline Resource ConstantsOn(const backends::Device& device) { return &device.info(); }
 using Amounts = std::map<Resource, int64_t>;
 // By their numbers, which count from 1.
 using SessionSet = std::set<uint64_t>;
@@ -53,34 +55,43 @@ struct MemorySize {
 // a reply keeps it. It lives as long as any of that. Thread-safe.
 class SessionHoldings : public std::enable_shared_from_this<SessionHoldings> {
  public:
+  struct OnDevice {
+    DeviceUsage* usage = nullptr;  // Of its tenant.
+    // Of its storages, wherever they are.
+    std::atomic<int64_t> bytes = 0;
+    std::atomic<int64_t> charged_bytes = 0;
+    // What its running executions hold.
+    std::atomic<int64_t> running_bytes = 0;
+    std::atomic<Clock::time_point> last_use{};
+    // It has had to wait for its tensors, and keeps them until then unless it falls idle.
+    std::atomic<Clock::time_point> protected_until{};
+  };
+
   SessionHoldings(uint64_t session, std::map<const backends::Device*, DeviceUsage>& devices);
 
   uint64_t session() const { return session_; }
+  OnDevice& On(const backends::Device& device) { return devices_.at(&device); }
   backends::MemoryAccount& AccountOn(const backends::Device& device) const {
-    return *devices_.at(&device).account;
+    return devices_.at(&device).usage->memory;
   }
+  // Whether its client has been away for long enough that its work is paused.
+  bool is_absent() const { return is_absent_; }
+  void set_absent(bool absent) { is_absent_ = absent; }
 
-  absl::StatusOr<std::shared_ptr<backends::Memory>> Allocate(backends::Device& device,
-                                                             int64_t bytes);
-  absl::StatusOr<Quota::Ticket> Take(Quota& quota, int64_t amount);
+  absl::StatusOr<Quota::Ticket> Take(Quota& quota, int64_t amount) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  Amounts Count() const;
+  Amounts Count() const ABSL_LOCKS_EXCLUDED(mutex_);
   // What a block of that size counts as.
   Amounts AmountsOfBlock(const backends::Device& device, int64_t bytes) const;
 
  private:
-  struct OnDevice {
-    backends::MemoryAccount* account = nullptr;
-    std::atomic<int64_t> bytes = 0;
-    std::atomic<int64_t> charged_bytes = 0;
-  };
-
-  void CountTicket(const Quota& quota, int64_t amount);
+  void CountTicket(const Quota& quota, int64_t amount) ABSL_LOCKS_EXCLUDED(mutex_);
 
   const uint64_t session_;
   std::map<const backends::Device*, OnDevice> devices_;  // Has every device from the start.
-  mutable std::mutex mutex_;
-  Amounts tickets_;
+  std::atomic<bool> is_absent_ = false;
+  mutable Mutex mutex_;
+  Amounts tickets_ ABSL_GUARDED_BY(mutex_);
 };
 
 // The things that several of a tenant's sessions may hold at once: the memory of tensors that have
@@ -88,10 +99,10 @@ class SessionHoldings : public std::enable_shared_from_this<SessionHoldings> {
 // this may understate what ending sessions frees, but never overstates it. Thread-safe.
 class SharedHoldings {
  public:
-  // Notes that `holder` has `object`, which takes `amounts` for as long as it lives. For an object
-  // that is new here, `counted` says whether the holder's own Count includes them.
+  // Notes that `holder` has `object`, which takes `amounts` for as long as it lives. `counted_by`
+  // is the session whose own Count includes them, if any.
   void Add(const std::shared_ptr<const void>& object, const Amounts& amounts,
-           const std::shared_ptr<const SessionHoldings>& holder, bool counted);
+           const std::shared_ptr<const SessionHoldings>& holder, uint64_t counted_by);
 
   // Given each session's own Count, moves what is shared to the sets of sessions that share it.
   // The `named` objects outlive all sessions.
@@ -106,9 +117,9 @@ class SharedHoldings {
     std::vector<std::weak_ptr<const SessionHoldings>> holders;
   };
 
-  mutable std::mutex mutex_;
-  std::unordered_map<const void*, Entry> entries_;
-  size_t sweep_at_ = 0;
+  mutable Mutex mutex_;
+  std::unordered_map<const void*, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  size_t sweep_at_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // The fewest of `candidates` whose end frees all that is `missing`, in the sense that none of them

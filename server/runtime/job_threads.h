@@ -1,14 +1,14 @@
 // Threads for blocking jobs. All but one exist only while there are jobs.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
+
+#include "core/base/mutex.h"
 
 namespace tensord::server {
 
@@ -30,19 +30,21 @@ class JobThreads {
     bool is_unserved = false;
   };
 
-  void Work(Queue& queue);
-  void WorkInReserve();
+  void Serve(Queue& queue) ABSL_LOCKS_EXCLUDED(mutex_);
+  void ServeInReserve() ABSL_LOCKS_EXCLUDED(mutex_);
   // Releases the lock meanwhile.
-  static void RunFirstJob(Queue& queue, std::unique_lock<std::mutex>& lock);
+  void RunFirstJob(Queue& queue) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int threads_per_tenant_;
-  std::mutex mutex_;
-  std::map<std::string, Queue> queues_;
-  std::vector<std::thread> threads_;
-  std::thread last_finished_;  // Each thread that finishes joins the one before it.
-  std::condition_variable reserve_needed_;
-  std::deque<Queue*> unserved_;  // Those for which no thread could be started.
-  bool stopping_ = false;
+  Mutex mutex_;
+  std::map<std::string, Queue> queues_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::thread> threads_ ABSL_GUARDED_BY(mutex_);
+  // Each thread that finishes joins the one before it.
+  std::thread last_finished_ ABSL_GUARDED_BY(mutex_);
+  CondVar reserve_needed_;
+  // Those for which no thread could be started.
+  std::deque<Queue*> unserved_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread reserve_;
 };
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,11 +20,14 @@ struct ServiceOptions {
   CompileServiceOptions compile;
   ProgramLimits limits;
 
-  std::chrono::milliseconds session_lease = std::chrono::seconds(60);
+  std::chrono::milliseconds session_lease = std::chrono::hours(16);
   // The longest that a client may ask for; `session_lease` if that is longer.
   std::chrono::milliseconds max_session_lease = std::chrono::hours(24);
   // How long a disconnected client counts as reconnecting, so that its session gives way to none.
   std::chrono::milliseconds reconnect_time = std::chrono::seconds(5);
+  // How long an absent client's session is safe from other tenants, and how long a request waits
+  // for the memory of such a session's running execution.
+  std::chrono::milliseconds grace_time = std::chrono::seconds(60);
   // Tensors and programs of one session; also the tensors that one tenant has published.
   int64_t max_handles = 4'000'000;
   // See Welcome.window_weight.
@@ -44,6 +48,12 @@ struct ServiceOptions {
   int64_t max_loaded_bytes = int64_t{8} << 30;
   // Of 64 MiB each. A session that gets none moves its tensors through its socket.
   int64_t max_shared_segments = 64;
+
+  // For tensors that are spilled from GPUs. The default is half of what the cgroup allows.
+  std::optional<int64_t> host_memory_bytes;
+  // Empty means that nothing is spilled to disk, and nothing outlives the daemon.
+  std::string state_dir;
+  int64_t state_bytes = 0;  // Zero follows the disk's free space.
 
   // Empty means that clients can load no file.
   std::string weights_dir;

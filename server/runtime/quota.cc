@@ -24,7 +24,8 @@ absl::Status Quota::CheckRoom(int64_t amount) const {
 }
 
 absl::StatusOr<Quota::Ticket> Quota::Take(int64_t amount) {
-  const std::lock_guard lock(whole_ != nullptr ? whole_->taking_ : taking_);
+  Mutex& taking = whole_ != nullptr ? whole_->taking_ : taking_;
+  const MutexLock lock(taking);
   TD_RETURN_IF_ERROR(CheckRoom(amount));
   Add(amount);
   return Ticket(this, [amount](Quota* quota) { quota->Add(-amount); });

@@ -5,14 +5,16 @@
 
 #include <atomic>
 #include <cstdint>
+#include <limits>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 
-#include "server/tenancy/tenants_file.h"
+#include "core/base/mutex.h"
 
 namespace tensord::server {
+
+inline constexpr int64_t kNoQuota = std::numeric_limits<int64_t>::max();
 
 // Thread-safe. It must outlive its tickets.
 class Quota {
@@ -54,7 +56,7 @@ class Quota {
   const std::string holder_;
   const char* const name_;
   const std::shared_ptr<Quota> whole_;
-  std::mutex taking_;  // Makes checking and adding one step. The parts of a whole use the whole's.
+  Mutex taking_;  // Makes checking and adding one step. The parts of a whole use the whole's.
   std::atomic<int64_t> limit_ = kNoQuota;
   std::atomic<int64_t> guarantee_ = 0;
   std::atomic<int64_t> used_ = 0;

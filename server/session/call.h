@@ -1,13 +1,16 @@
 // A request that the daemon has read and not yet answered.
 #pragma once
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/status/status.h>
 
 #include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <thread>
 #include <utility>
+#include <vector>
 
 #include "server/runtime/buffer.h"
 #include "server/telemetry/metrics.h"
@@ -50,19 +53,45 @@ class Call {
 
   uint64_t id() const { return id_; }
   bool wants_reply() const { return id_ != 0; }
-  bool answered() const { return answered_; }
+  bool answered() const { return state_ != State::kOpen; }
 
   // Thread-safe. Only the first answer counts.
   void Reply(Answer::Finish finish, bool waits_for_device = false,
              std::shared_ptr<backends::Event> event = nullptr) {
-    if (answered_.exchange(true) || !wants_reply()) return;
+    State open = State::kOpen;
+    if (!state_.compare_exchange_strong(open, State::kAnswering)) return;
+    const absl::Cleanup done = [this] { state_ = State::kAnswered; };
+    if (!wants_reply()) return;
     sink_->Deliver({id_, std::move(finish), waits_for_device, sink_, stopwatch_, std::move(event)});
   }
   void Fail(const absl::Status& error) {
     Reply([error](v1::Reply&) { return error; });
   }
+  // For a daemon that is stopping: leaves the answer to the next one. False if the sink has it.
+  bool Postpone() {
+    State open = State::kOpen;
+    if (state_.compare_exchange_strong(open, State::kAnswered)) return true;
+    while (state_ == State::kAnswering) std::this_thread::yield();
+    return false;
+  }
+
+  // What a daemon that saves its sessions needs in order to carry the request out later. An
+  // execution has all that in its queue instead.
+  struct Replay {
+    struct Input {
+      uint64_t handle = 0;  // As in the request.
+      std::weak_ptr<Buffer> buffer;
+      // Gets the value at the request's place in the order, if the request lasts beyond that.
+      BufferPtr seen;
+    };
+
+    std::shared_ptr<const v1::Request> request;
+    std::vector<Input> inputs;
+  };
 
   // These are guarded by the session's lock.
+  uint64_t arrival = 0;  // Counts the session's requests.
+  Replay replay;
   uint32_t queue = 0;
   // Stops the call's work.
   std::function<void(const absl::Status&)> stop;
@@ -74,10 +103,12 @@ class Call {
   std::shared_ptr<Exchange> exchange;
 
  private:
+  enum class State : uint8_t { kOpen, kAnswering, kAnswered };
+
   const uint64_t id_;
   const std::shared_ptr<ReplySink> sink_;
   const Stopwatch stopwatch_;
-  std::atomic<bool> answered_ = false;
+  std::atomic<State> state_ = State::kOpen;
 };
 
 using CallPtr = std::shared_ptr<Call>;

@@ -13,18 +13,20 @@
 
 namespace tensord::server {
 
-// End all sessions before destroying it. The options and devices must outlive it.
+// End all sessions before destroying it. The options, devices and state folder must outlive it.
 struct DaemonResources {
   DaemonResources(const ServiceOptions& settings, const OwnedDevices& owned,
-                  std::unique_ptr<CompileService> compiler)
+                  std::unique_ptr<CompileService> compiler, StateFolder* folder = nullptr)
       : options(settings),
+        state(folder),
         limits(settings),
-        devices(owned, settings.device_faults),
+        devices(owned, settings, folder),
         programs(std::move(compiler), settings) {}
-  // Tasks submit jobs and jobs wake queues, so the executors stop first but are destroyed last.
-  ~DaemonResources() { devices.StopExecutors(); }
+  // Steps submit jobs and jobs wake queues, so the executors stop first but are destroyed last.
+  ~DaemonResources() { devices.Stop(); }
 
   const ServiceOptions& options;
+  StateFolder* const state;  // Null without --state-dir.
   const DaemonLimits limits;
   Metrics metrics;
   DeviceSet devices;

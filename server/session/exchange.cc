@@ -26,7 +26,7 @@ void ReplyWith(Call& call, v1::ExchangeReply news) {
 void ReplyEnded(Call& call) { ReplyWith(call, {}); }
 
 absl::Status Exchange::Open(v1::ExchangeRequest& request, const CallPtr& call) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (ended_) {
     ReplyEnded(*call);
     return {};
@@ -50,7 +50,7 @@ absl::StatusOr<Progress> Exchange::Drive(backends::Execution& execution,
                                          const Signature& signature) {
   TD_ASSIGN_OR_RETURN(const Progress progress, Advance(execution, end_of_turn, signature));
   // Only now, so that several sends and the recv that follows them cost one round trip.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Flush();
   return progress == Progress::kDone && open_ == nullptr ? Progress::kBlocked : progress;
 }
@@ -74,15 +74,16 @@ absl::StatusOr<Progress> Exchange::Advance(backends::Execution& execution,
 absl::StatusOr<bool> Exchange::Send(backends::Execution& execution) {
   const TransferStep& transfer = *execution.transfer();
   do {
-    std::unique_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (outbox_bytes_ >= wire::kExchangeBytes) Flush();
     const int64_t room = wire::kExchangeBytes - outbox_bytes_;
     if (room <= 0) return false;
-    lock.unlock();  // Reading may wait for the device.
     std::string data(std::min(room, transfer.value.size - moved_), '\0');
-    TD_RETURN_IF_ERROR(execution.ReadSent(moved_, std::as_writable_bytes(std::span(data))));
+    {
+      const MutexUnlock unlock(mutex_);  // Reading may wait for the device.
+      TD_RETURN_IF_ERROR(execution.ReadSent(moved_, std::as_writable_bytes(std::span(data))));
+    }
     moved_ += std::ssize(data);
-    lock.lock();
     outbox_bytes_ += std::ssize(data) + kPieceOverheadBytes;
     v1::ExchangeReply::Piece& piece = *outbox_.add_sent();
     piece.set_channel(transfer.channel);
@@ -93,9 +94,9 @@ absl::StatusOr<bool> Exchange::Send(backends::Execution& execution) {
 
 absl::StatusOr<bool> Exchange::Receive(backends::Execution& execution) {
   const TransferStep& transfer = *execution.transfer();
-  std::unique_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const std::optional<std::string> data = std::exchange(received_, std::nullopt)) {
-    lock.unlock();
+    const MutexUnlock unlock(mutex_);
     const int64_t missing = transfer.value.size - moved_;
     if (std::ssize(*data) > missing) {
       return absl::InvalidArgumentError(absl::StrFormat(
@@ -104,7 +105,6 @@ absl::StatusOr<bool> Exchange::Receive(backends::Execution& execution) {
     TD_RETURN_IF_ERROR(execution.WriteReceived(moved_, std::as_bytes(std::span(*data))));
     moved_ += std::ssize(*data);
     if (moved_ == transfer.value.size) return true;
-    lock.lock();
   }
   if (!asked_) outbox_.set_wanted(transfer.channel);
   return false;
@@ -118,7 +118,7 @@ void Exchange::Flush() {
 }
 
 void Exchange::End() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ended_ = true;
   if (open_ != nullptr) ReplyEnded(*std::exchange(open_, nullptr));
 }

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
@@ -16,7 +15,7 @@
 namespace tensord::server {
 
 // The protocol's ExchangeRequest describes it. The session calls Open, on any thread; the
-// execution's task calls the rest.
+// execution's work calls the rest.
 class Exchange {
  public:
   explicit Exchange(std::weak_ptr<WorkQueue> queue) : queue_(std::move(queue)) {}
@@ -36,20 +35,19 @@ class Exchange {
   // True once the whole value has moved.
   absl::StatusOr<bool> Send(backends::Execution& execution);
   absl::StatusOr<bool> Receive(backends::Execution& execution);
-  // Under the lock.
-  void Flush();
+  void Flush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::weak_ptr<WorkQueue> queue_;
   bool issued_ = false;
   int64_t moved_ = 0;  // Bytes of the current transfer.
 
-  std::mutex mutex_;
-  CallPtr open_;
-  v1::ExchangeReply outbox_;
-  int64_t outbox_bytes_ = 0;
-  bool asked_ = false;  // The client's next request brings data.
-  std::optional<std::string> received_;
-  bool ended_ = false;
+  Mutex mutex_;
+  CallPtr open_ ABSL_GUARDED_BY(mutex_);
+  v1::ExchangeReply outbox_ ABSL_GUARDED_BY(mutex_);
+  int64_t outbox_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool asked_ ABSL_GUARDED_BY(mutex_) = false;  // The client's next request brings data.
+  std::optional<std::string> received_ ABSL_GUARDED_BY(mutex_);
+  bool ended_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 // Tells the client that the execution has ended.

@@ -6,7 +6,6 @@
 #include <random>
 #include <utility>
 
-#include "core/array/packing.h"
 #include "core/base/status_macros.h"
 #include "proto/wire/protocol.h"
 #include "server/runtime/out_of_memory.h"
@@ -90,9 +89,14 @@ absl::StatusOr<HandleTable::Room> HandleTable::SetAside(size_t count) {
 }
 
 uint64_t HandleTable::Add(Entry entry) {
-  Bind(next_handle_, std::move(entry));
-  tenant_handles_.Add(1);
+  while (entries_.contains(next_handle_)) ++next_handle_;  // An earlier run may have picked it.
+  Restore(next_handle_, std::move(entry));
   return next_handle_++;
+}
+
+void HandleTable::Restore(uint64_t handle, Entry entry) {
+  Bind(handle, std::move(entry));
+  tenant_handles_.Add(1);
 }
 
 template <typename T>
@@ -111,18 +115,23 @@ absl::StatusOr<std::shared_ptr<Buffer>> HandleTable::FindTensor(uint64_t handle)
   return Find<Buffer>(handle, "tensor");
 }
 
-absl::StatusOr<std::shared_ptr<ProgramPromise>> HandleTable::FindProgram(uint64_t handle) const {
-  return Find<ProgramPromise>(handle, "program");
+absl::StatusOr<std::shared_ptr<Program>> HandleTable::FindProgram(uint64_t handle) const {
+  return Find<Program>(handle, "program");
 }
 
 HandleTable::Totals HandleTable::Count() const {
   Totals totals;
   for (const auto& [handle, entry] : entries_) {
-    if (std::holds_alternative<std::shared_ptr<ProgramPromise>>(entry)) ++totals.programs;
+    if (std::holds_alternative<std::shared_ptr<Program>>(entry)) ++totals.programs;
     const auto* buffer = std::get_if<std::shared_ptr<Buffer>>(&entry);
-    if (buffer == nullptr || !(*buffer)->has_value()) continue;
+    if (buffer == nullptr || !(*buffer)->is_set()) continue;
+    const absl::StatusOr<std::shared_ptr<Storage>> storage = (*buffer)->storage();
+    if (!storage.ok()) continue;
     ++totals.tensors;
-    totals.tensor_bytes += DeviceBytes(*(*buffer)->shape);
+    totals.tensor_bytes += (*storage)->size();
+    const Tier tier = (*storage)->tier();
+    if (tier != Tier::kDevice)
+      (tier == Tier::kHost ? totals.host_bytes : totals.disk_bytes) += (*storage)->size();
   }
   return totals;
 }

@@ -21,8 +21,7 @@ namespace tensord::server {
 class HandleTable {
  public:
   // A status is the error of the request that should have made the tensor.
-  using Entry =
-      std::variant<absl::Status, std::shared_ptr<Buffer>, std::shared_ptr<ProgramPromise>>;
+  using Entry = std::variant<absl::Status, std::shared_ptr<Buffer>, std::shared_ptr<Program>>;
 
   // Stands for handles that are yet to be picked, until its last copy goes, on any thread.
   using Room = std::shared_ptr<void>;
@@ -32,6 +31,9 @@ class HandleTable {
     int64_t tensors = 0;
     int64_t tensor_bytes = 0;
     int64_t programs = 0;
+    // Parts of `tensor_bytes`.
+    int64_t host_bytes = 0;
+    int64_t disk_bytes = 0;
   };
 
   // Its entries also count against `tenant_handles` until Clear.
@@ -50,10 +52,13 @@ class HandleTable {
   uint64_t Add(Entry entry);
 
   absl::StatusOr<std::shared_ptr<Buffer>> FindTensor(uint64_t handle) const;
-  absl::StatusOr<std::shared_ptr<ProgramPromise>> FindProgram(uint64_t handle) const;
+  absl::StatusOr<std::shared_ptr<Program>> FindProgram(uint64_t handle) const;
 
   int64_t size() const { return std::ssize(entries_); }
   Totals Count() const;
+  const absl::flat_hash_map<uint64_t, Entry>& entries() const { return entries_; }
+  // Binds a handle of a saved session, whatever the limits.
+  void Restore(uint64_t handle, Entry entry);
 
   // Releases the others even if one is NOT_FOUND.
   absl::Status Release(std::span<const uint64_t> handles);

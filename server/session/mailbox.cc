@@ -69,13 +69,28 @@ Mailbox::Mailbox(const ServiceOptions& options, Quota& queued_bytes, Quota& requ
       queued_bytes_(queued_bytes),
       request_bytes_(request_bytes) {}
 
-absl::Status Mailbox::Attach(wire::ServerStream& stream, const v1::Welcome& welcome,
-                             uint64_t acknowledged) {
-  std::unique_lock lock(mutex_);
+void Mailbox::AwaitDetachment() {
   while (stream_ != nullptr) {
     stream_->Cancel();
-    state_changed_.wait_for(lock, kCancelPollInterval);
+    state_changed_.WaitFor(mutex_, kCancelPollInterval);
   }
+}
+
+void Mailbox::Send(wire::Outgoing message) {
+  wire::ServerStream& stream = *stream_;
+  bool written = false;
+  {
+    const MutexUnlock unlock(mutex_);
+    written = stream.Write(std::move(message));
+  }
+  writable_ &= written;
+}
+
+absl::Status Mailbox::Attach(wire::ServerStream& stream, const v1::Welcome& welcome,
+                             uint64_t acknowledged) {
+  const MutexLock lock(mutex_);
+  AwaitDetachment();
+  if (suspended_) return absl::UnavailableError("the daemon is restarting");
   if (closed_) return absl::UnavailableError("the session has just ended");
   try {
     writer_ = std::thread([this] { WriteUntilDetached(); });
@@ -89,43 +104,40 @@ absl::Status Mailbox::Attach(wire::ServerStream& stream, const v1::Welcome& welc
   sent_ = acknowledged_;
   v1::SessionReply first = Report();
   *first.mutable_welcome() = welcome;
-  lock.unlock();
-  const bool written = stream.Write(wire::Serialize(first));
-  lock.lock();
-  writable_ &= written;
+  Send(wire::Serialize(first));
   sending_ = held_back_ = false;
-  has_news_.notify_one();
+  has_news_.NotifyOne();
   return {};
 }
 
 void Mailbox::Detach() {
-  std::unique_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   writable_ = false;
   if (sending_) stream_->Cancel();  // The writer may be stuck behind a client who reads nothing.
-  has_news_.notify_one();
-  lock.unlock();
-  writer_.join();
-  lock.lock();
+  has_news_.NotifyOne();
+  {
+    const MutexUnlock unlock(mutex_);
+    writer_.join();
+  }
   stream_ = nullptr;
-  state_changed_.notify_all();
+  state_changed_.NotifyAll();
 }
 
 bool Mailbox::WaitForRoom() {
   // An ordinary client is never held up here, so its cancellations are always read.
   const int64_t most = 2 * window_ + max_program_bytes_;
-  std::unique_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   while (queued_weight_ > most || MustShrink(queued_weight_)) {
-    state_changed_.wait_for(lock, kCancelPollInterval);
+    state_changed_.WaitFor(mutex_, kCancelPollInterval);
     wire::ServerStream& stream = *stream_;
-    lock.unlock();
+    const MutexUnlock unlock(mutex_);
     if (stream.IsCancelled()) return false;
-    lock.lock();
   }
   return true;
 }
 
 void Mailbox::Acknowledge(uint64_t sequence) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   DropAcknowledged(std::min(sequence, sent_));
   WakeWriter();
 }
@@ -138,53 +150,64 @@ void Mailbox::DropAcknowledged(uint64_t sequence) {
 }
 
 absl::StatusOr<std::shared_ptr<ReplySink>> Mailbox::Admit(uint64_t sequence, int64_t weight) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (sequence != 0 && sequence <= received_) return nullptr;
   if (sequence != received_ + 1) {
     return absl::InvalidArgumentError(
         absl::StrFormat("expected batch number %d, got %d", received_ + 1, sequence));
   }
   received_ = sequence;
+  held_back_ = true;
+  return NewSink(weight);
+}
+
+std::shared_ptr<ReplySink> Mailbox::Readmit(int64_t weight) {
+  const MutexLock lock(mutex_);
+  return NewSink(weight);
+}
+
+std::shared_ptr<ReplySink> Mailbox::NewSink(int64_t weight) {
   queued_weight_ += weight;
   queued_bytes_.Add(weight);
   request_bytes_.Add(weight);
   believed_weight_ += weight;
-  held_back_ = true;
   return std::make_shared<BatchSink>(shared_from_this(), weight);
 }
 
 // A GPU finishes a small program sooner than the writer's thread would wake.
-void Mailbox::AwaitLoneAnswerBriefly(std::unique_lock<std::mutex>& lock) {
+void Mailbox::AwaitLoneAnswerBriefly() {
   if (sending_ || answers_.size() != 1 || answers_.front().event == nullptr) return;
   const std::shared_ptr<backends::Event> event = answers_.front().event;
-  lock.unlock();
-  const Clock::time_point limit = Clock::now() + kBriefWait;
-  bool done = event->IsDone();
-  while (!done && Clock::now() < limit) done = event->IsDone();
-  lock.lock();
+  bool done = false;
+  {
+    const MutexUnlock unlock(mutex_);
+    const Clock::time_point limit = Clock::now() + kBriefWait;
+    done = event->IsDone();
+    while (!done && Clock::now() < limit) done = event->IsDone();
+  }
   if (done && !answers_.empty() && answers_.front().event == event) {
     answers_.front().waits_for_device = false;
   }
 }
 
 void Mailbox::Flush() {
-  std::unique_lock lock(mutex_);
-  AwaitLoneAnswerBriefly(lock);
+  const MutexLock lock(mutex_);
+  AwaitLoneAnswerBriefly();
   held_back_ = false;
   if (!sending_ && HasNews() && (answers_.empty() || !answers_.front().waits_for_device)) {
-    SendNews(lock);
+    SendNews();
   }
   WakeWriter();
 }
 
 int64_t Mailbox::queued_weight() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return queued_weight_;
 }
 
 void Mailbox::Close() {
   std::deque<Answer> dropped;  // Destroying an answer can take the lock.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   request_bytes_.Add(closed_ ? 0 : -kept_bytes_);
   closed_ = true;
   writable_ = false;
@@ -192,19 +215,49 @@ void Mailbox::Close() {
   if (stream_ != nullptr) stream_->Cancel();
 }
 
+void Mailbox::AnnounceRestart() {
+  const MutexLock lock(mutex_);
+  restarting_ = true;
+  WakeWriter();
+}
+
+void Mailbox::Suspend() {
+  const MutexLock lock(mutex_);
+  suspended_ = true;
+  AwaitDetachment();
+}
+
+void Mailbox::Save(state::Session& record) {
+  const MutexLock lock(mutex_);
+  while (!answers_.empty()) NumberAnswers();
+  record.set_received_batch(received_);
+  record.set_acknowledged_batch(acknowledged_);
+  for (const auto& batch : kept_) record.add_reply_batches(*batch);
+}
+
+void Mailbox::Restore(const state::Session& record) {
+  const MutexLock lock(mutex_);
+  received_ = record.received_batch();
+  acknowledged_ = record.acknowledged_batch();
+  for (const std::string& batch : record.reply_batches()) {
+    CountKept(std::ssize(batch));
+    kept_.push_back(std::make_shared<const std::string>(batch));
+  }
+}
+
 void Mailbox::Deliver(Answer answer) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (closed_) return;
   answers_.push_back(std::move(answer));
   WakeWriter();
 }
 
 void Mailbox::Retire(int64_t weight) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   queued_weight_ -= weight;
   queued_bytes_.Add(-weight);
   request_bytes_.Add(-weight);
-  state_changed_.notify_all();
+  state_changed_.NotifyAll();
   WakeWriter();
 }
 
@@ -224,18 +277,20 @@ bool Mailbox::CanAnswer() const {
   return !answers_.empty() && kept_bytes_ < window_ && !MustShrink(kept_bytes_);
 }
 
+bool Mailbox::HasUnsent() const { return sent_ < acknowledged_ + kept_.size(); }
+
 bool Mailbox::HasNews() const {
-  const bool has_unsent = sent_ < acknowledged_ + kept_.size();
   const bool window_has_opened = believed_weight_ - queued_weight_ > window_ / 8;
-  return writable_ && (has_unsent || CanAnswer() || window_has_opened);
+  return writable_ &&
+         (HasUnsent() || CanAnswer() || window_has_opened || restarting_ != reported_restart_);
 }
 
 void Mailbox::WakeWriter() {
-  if (!held_back_ && !sending_ && HasNews()) has_news_.notify_one();
+  if (!held_back_ && !sending_ && HasNews()) has_news_.NotifyOne();
 }
 
 // Turns the first answers into the next batch. Quick ones never share it with one that waits.
-void Mailbox::NumberAnswers(std::unique_lock<std::mutex>& lock) {
+void Mailbox::NumberAnswers() {
   auto batch = std::make_shared<std::string>();
   const bool waits = answers_.front().waits_for_device;
   for (size_t left = std::min(answers_.size(), kMaxRepliesPerBatch);
@@ -244,9 +299,8 @@ void Mailbox::NumberAnswers(std::unique_lock<std::mutex>& lock) {
        --left) {
     Answer answer = std::move(answers_.front());
     answers_.pop_front();
-    lock.unlock();
+    const MutexUnlock unlock(mutex_);
     AppendReplyOrFail(std::exchange(answer, {}), *batch);
-    lock.lock();
   }
   CountKept(std::ssize(*batch));
   kept_.push_back(std::move(batch));
@@ -257,38 +311,33 @@ v1::SessionReply Mailbox::Report() {
   report.set_acknowledged(received_);
   report.set_queued_weight(queued_weight_);
   believed_weight_ = queued_weight_;
+  report.set_restarting(reported_restart_ = restarting_);
   return report;
 }
 
-void Mailbox::SendNews(std::unique_lock<std::mutex>& lock) {
+void Mailbox::SendNews() {
   sending_ = true;
-  const auto has_unsent = [&] { return sent_ < acknowledged_ + kept_.size(); };
-  if (!has_unsent() && CanAnswer()) NumberAnswers(lock);
+  if (!HasUnsent() && CanAnswer()) NumberAnswers();
   v1::SessionReply report = Report();
   wire::Outgoing message;
-  if (has_unsent()) {
+  if (HasUnsent()) {
     message = wire::Share(kept_[sent_ - acknowledged_]);
     report.set_sequence(++sent_);
   }
   message.head = report.SerializeAsString();  // Protobuf merges messages that are concatenated.
-  wire::ServerStream& stream = *stream_;
-  lock.unlock();
-  const bool written = stream.Write(std::move(message));
-  lock.lock();
-  writable_ &= written;
+  Send(std::move(message));
   sending_ = false;
 }
 
 void Mailbox::WriteUntilDetached() {
-  std::unique_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   while (true) {
-    has_news_.wait(lock, [&] { return !writable_ || (!sending_ && HasNews()); });
+    while (writable_ && (sending_ || !HasNews())) has_news_.Wait(mutex_);
     if (!writable_) return;
-    SendNews(lock);
+    SendNews();
     if (answers_.size() < kMaxRepliesPerBatch && queued_weight_ > kDeepQueueWeight) {
-      lock.unlock();
+      const MutexUnlock unlock(mutex_);
       std::this_thread::sleep_for(kGatheringTime);
-      lock.lock();
     }
   }
 }

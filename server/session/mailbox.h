@@ -3,11 +3,9 @@
 
 #include <absl/status/statusor.h>
 
-#include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 
@@ -15,11 +13,12 @@
 #include "server/runtime/options.h"
 #include "server/runtime/quota.h"
 #include "server/session/call.h"
+#include "state.pb.h"
 
 namespace tensord::server {
 
 // Numbers the batches in both directions, keeps replies until the client has them, and weighs the
-// queued work. One stream at a time is attached; its reader makes all the calls but the last two.
+// queued work. One stream at a time is attached; its reader makes the calls up to Flush.
 class Mailbox : public std::enable_shared_from_this<Mailbox> {
  public:
   // Queued requests count against both quotas, and replies that are kept against the second.
@@ -49,49 +48,68 @@ class Mailbox : public std::enable_shared_from_this<Mailbox> {
   // Drops all replies. A stream that is attached is cancelled.
   void Close();
 
+  // These are for a restart, in this order. The first tells the client that one is coming.
+  void AnnounceRestart();
+  // Cancels the stream, and waits until it has detached. No other can attach.
+  void Suspend();
+  // Finishes all answers, and writes down its place in the stream.
+  void Save(state::Session& record);
+  void Restore(const state::Session& record);
+  // As Admit, for a saved request, whose batch has come before.
+  std::shared_ptr<ReplySink> Readmit(int64_t weight);
+
  private:
   class BatchSink;
 
   void Deliver(Answer answer);
   void Retire(int64_t weight);
-  // These run under the lock.
+  std::shared_ptr<ReplySink> NewSink(int64_t weight) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool MustShrink(int64_t held_bytes) const;
-  bool CanAnswer() const;
-  bool HasNews() const;
-  void CountKept(int64_t bytes);
-  void WakeWriter();
-  void DropAcknowledged(uint64_t sequence);
-  void AwaitLoneAnswerBriefly(std::unique_lock<std::mutex>& lock);
-  void NumberAnswers(std::unique_lock<std::mutex>& lock);
-  void SendNews(std::unique_lock<std::mutex>& lock);
-  v1::SessionReply Report();
-  void WriteUntilDetached();
+  bool CanAnswer() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasUnsent() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasNews() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CountKept(int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WakeWriter() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void DropAcknowledged(uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  v1::SessionReply Report() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // These release the lock meanwhile.
+  void AwaitDetachment() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AwaitLoneAnswerBriefly() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NumberAnswers() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Send(wire::Outgoing message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void SendNews() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WriteUntilDetached() ABSL_LOCKS_EXCLUDED(mutex_);
 
   const int64_t window_;
   const int64_t max_program_bytes_;
   Quota& queued_bytes_;
   Quota& request_bytes_;
-  std::mutex mutex_;
-  std::condition_variable has_news_;
-  std::condition_variable state_changed_;
-  bool closed_ = false;
+  std::thread writer_;  // Only the attached stream's reader uses it.
 
-  wire::ServerStream* stream_ = nullptr;
-  std::thread writer_;
-  bool writable_ = false;
-  bool sending_ = false;
-  bool held_back_ = false;
+  Mutex mutex_;
+  CondVar has_news_;
+  CondVar state_changed_;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  bool suspended_ ABSL_GUARDED_BY(mutex_) = false;
+  bool restarting_ ABSL_GUARDED_BY(mutex_) = false;
+  bool reported_restart_ ABSL_GUARDED_BY(mutex_) = false;
 
-  uint64_t received_ = 0;
-  int64_t queued_weight_ = 0;
-  int64_t believed_weight_ = 0;  // What the client must assume from the last report.
+  wire::ServerStream* stream_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  bool writable_ ABSL_GUARDED_BY(mutex_) = false;
+  bool sending_ ABSL_GUARDED_BY(mutex_) = false;
+  bool held_back_ ABSL_GUARDED_BY(mutex_) = false;
 
-  std::deque<Answer> answers_;
+  uint64_t received_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t queued_weight_ ABSL_GUARDED_BY(mutex_) = 0;
+  // What the client must assume from the last report.
+  int64_t believed_weight_ ABSL_GUARDED_BY(mutex_) = 0;
+
+  std::deque<Answer> answers_ ABSL_GUARDED_BY(mutex_);
   // The reply batches (acknowledged_, acknowledged_ + size], serialised.
-  std::deque<std::shared_ptr<const std::string>> kept_;
-  int64_t kept_bytes_ = 0;
-  uint64_t acknowledged_ = 0;
-  uint64_t sent_ = 0;
+  std::deque<std::shared_ptr<const std::string>> kept_ ABSL_GUARDED_BY(mutex_);
+  int64_t kept_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t acknowledged_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t sent_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace tensord::server

@@ -4,16 +4,12 @@
 
 #include <algorithm>
 
-#include "core/array/packing.h"
 #include "core/base/status_macros.h"
-#include "server/runtime/program_cost.h"
+#include "server/runtime/plan_executable.h"
 #include "server/session/tenant_resources.h"
 
 namespace tensord::server {
 namespace {
-
-// Well under the time at which a CPU device wakes its other threads.
-constexpr std::chrono::microseconds kBriefTime{8};
 
 // Makes room for all that a compiled program still lacks at once, so that no session is ended for
 // only a part of it. `to_load` is null if it is loaded already. Gives its place among the tenant's
@@ -42,39 +38,36 @@ absl::StatusOr<std::vector<Quota::Ticket>> TakeRoomToLoad(const Plan& plan,
   return tickets;
 }
 
-void NoteHolder(const std::shared_ptr<const LoadedProgram>& program, TenantResources& tenant,
+void NoteHolder(const std::shared_ptr<const PlanExecutable>& program,
+                const backends::Device& device, TenantResources& tenant,
                 const Reclaimer& reclaimer) {
-  const Plan& plan = *program->plan;
+  const Plan& plan = *program->plan();
   Amounts amounts;
   if (!plan.constants.empty()) {
-    amounts = reclaimer.holdings()->AmountsOfBlock(*program->device, std::ssize(plan.constants));
+    amounts = reclaimer.holdings()->AmountsOfBlock(device, std::ssize(plan.constants));
+    amounts[ConstantsOn(device)] = std::ssize(plan.constants);
   }
   amounts[&tenant.loaded_programs] = 1;
   amounts[&tenant.loaded_bytes] = EstimateHostBytes(plan);
-  tenant.shared.Add(program, amounts, reclaimer.holdings(), /*counted=*/false);
+  tenant.shared.Add(program, amounts, reclaimer.holdings(), /*counted_by=*/kNoSession);
 }
 
-std::shared_ptr<const LoadedProgram> MakeLoadedProgram(backends::Device& device,
-                                                       std::shared_ptr<const Plan> plan,
-                                                       std::unique_ptr<backends::Program> code,
-                                                       std::vector<Quota::Ticket> tickets) {
-  auto program = std::make_shared<LoadedProgram>();
-  const Signature& signature = plan->signature;
-  program->parameters = Shape::Tuple(signature.parameters).Leaves();
-  for (const Shape& leaf : signature.result.Leaves()) {
-    program->results.push_back({std::make_shared<Shape>(leaf), DeviceBytes(leaf)});
+// Makes room for its constants if need be.
+absl::StatusOr<backends::Loaded> LoadPlan(const std::shared_ptr<const Plan>& plan, Spiller& spiller,
+                                          const Reclaimer& reclaimer, const std::stop_token& stop) {
+  // Others may take the room first. But it may also be something else that has run out.
+  constexpr int kMostAttempts = 4;
+  backends::Device& device = spiller.device();
+  for (int attempt = 1;; ++attempt) {
+    absl::StatusOr<backends::Loaded> loaded = device.Load(plan, &reclaimer.AccountOn(device));
+    if (!absl::IsResourceExhausted(loaded.status()) || plan->constants.empty() ||
+        attempt == kMostAttempts) {
+      return loaded;
+    }
+    TD_RETURN_IF_ERROR(spiller.AwaitRoom(
+        reclaimer, {.new_blocks = {std::ssize(plan->constants)}, .failure = loaded.status()},
+        [&] { return stop.stop_requested(); }));
   }
-  for (const Alias& alias : signature.aliases) {
-    program->results[alias.result].aliased_parameter = alias.parameter;
-  }
-  program->device = &device;
-  program->plan = std::move(plan);
-  program->code = std::move(code);
-  program->tickets = std::move(tickets);
-  program->estimated_time = EstimateRunTime(*program->plan);
-  program->run_times->least_each = LeastCountedTime(*program->plan);
-  program->brief = program->estimated_time && *program->estimated_time <= kBriefTime;
-  return program;
 }
 
 Dims AxesThatMatter(const Shape& shape) {
@@ -86,35 +79,29 @@ Dims AxesThatMatter(const Shape& shape) {
 }  // namespace
 
 absl::StatusOr<Compilation> ProgramLoader::Load(compiler::Job job, TenantResources& tenant,
-                                                backends::Device& device,
-                                                const Reclaimer& reclaimer, For user,
-                                                std::stop_token stop) {
+                                                Spiller& spiller, const Reclaimer& reclaimer,
+                                                For user, std::stop_token stop) {
+  backends::Device& device = spiller.device();
   TD_ASSIGN_OR_RETURN(job.target, device.target());
   job.limits = options_.limits;
   TD_ASSIGN_OR_RETURN(Compiled compiled, compiler_->Compile(job, stop, tenant.tenant));
-  backends::MemoryAccount& account = reclaimer.AccountOn(device);
-  const Key key(&account, compiled.key);
+  const Key key(&reclaimer.AccountOn(device), compiled.key);
   const auto shared = job.options.use_cache ? FindLoaded(key) : nullptr;
   TD_ASSIGN_OR_RETURN(const Quota::Ticket place,
                       MakeRoomToLoad(shared ? nullptr : compiled.plan.get(), user == For::kClient,
                                      tenant, reclaimer, stop));
   if (shared != nullptr) {
-    NoteHolder(shared, tenant, reclaimer);
-    return Compilation{shared->plan, shared, /*from_cache=*/true, place};
+    NoteHolder(shared, device, tenant, reclaimer);
+    return Compilation{shared->plan(), shared, /*from_cache=*/true, place};
   }
   // Each round turns at least one more library call into generated code.
   while (true) {
     TD_ASSIGN_OR_RETURN(auto tickets, TakeRoomToLoad(*compiled.plan, tenant));
-    const std::string& constants = compiled.plan->constants;
-    const MemorySize needed =
-        constants.empty() ? MemorySize() : MemorySize::OfBlock(std::ssize(constants));
-    TD_ASSIGN_OR_RETURN(backends::Loaded loaded, reclaimer.KeepTrying(device, needed, stop, [&] {
-      return device.Load(compiled.plan, &account);
-    }));
+    TD_ASSIGN_OR_RETURN(backends::Loaded loaded, LoadPlan(compiled.plan, spiller, reclaimer, stop));
     if (loaded.program != nullptr) {
-      auto program =
-          MakeLoadedProgram(device, compiled.plan, std::move(loaded.program), std::move(tickets));
-      NoteHolder(program, tenant, reclaimer);
+      auto program = std::make_shared<const PlanExecutable>(
+          device, compiled.plan, std::move(loaded.program), std::move(tickets));
+      NoteHolder(program, device, tenant, reclaimer);
       if (job.options.use_cache) Remember(key, program);
       return Compilation{compiled.plan, program, compiled.from_cache, place};
     }
@@ -144,19 +131,23 @@ absl::StatusOr<Compilation> ProgramLoader::CompileFor(compiler::Job job, const s
   return Compilation{compiled.plan, nullptr, compiled.from_cache};
 }
 
-std::shared_ptr<const LoadedProgram> ProgramLoader::FindLoaded(const Key& key) {
-  const std::lock_guard lock(mutex_);
+std::shared_ptr<const PlanExecutable> ProgramLoader::FindLoaded(const Key& key) {
+  const MutexLock lock(mutex_);
   const auto found = loaded_.find(key);
   return found == loaded_.end() ? nullptr : found->second.lock();
 }
 
-void ProgramLoader::Remember(const Key& key, const std::shared_ptr<const LoadedProgram>& program) {
-  const std::lock_guard lock(mutex_);
+void ProgramLoader::Remember(const Key& key, const std::shared_ptr<const PlanExecutable>& program) {
+  const MutexLock lock(mutex_);
   if (loaded_.size() >= sweep_loaded_at_) {
     std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
     sweep_loaded_at_ = 2 * loaded_.size() + 16;
   }
   loaded_[key] = program;
+}
+
+const std::string& SourceOf(const v1::CompileRequest& request) {
+  return request.has_hlo_text() ? request.hlo_text() : request.program();
 }
 
 bool SameMemoryOrder(const Shape& a, const Shape& b) {

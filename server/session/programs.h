@@ -3,62 +3,44 @@
 
 #include <absl/status/statusor.h>
 
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <stop_token>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "backends/device.h"
+#include "core/base/mutex.h"
 #include "server/compile/compile_service.h"
-#include "server/runtime/promise.h"
-#include "server/runtime/reclaimer.h"
+#include "server/runtime/executable.h"
+#include "server/runtime/spiller.h"
+#include "tensord/v1/tensord.pb.h"
 
 namespace tensord::server {
 
 struct TenantResources;
 
-// Totals over a program's successful executions. Only its device's tasks use them.
-struct RunTimes {
-  int64_t executions = 0;
-  Clock::duration time{};
-  Clock::duration least_each{};  // See LeastCountedTime.
-};
-
-struct LoadedProgram {
-  struct Result {
-    std::shared_ptr<const Shape> shape;
-    int64_t bytes = 0;
-    int64_t aliased_parameter = -1;
-  };
-
-  // Its part of the limits on loaded programs. First, so that it is given back last.
-  std::vector<Quota::Ticket> tickets;
+// What a program's handle names.
+struct Program {
   backends::Device* device = nullptr;
-  std::shared_ptr<const Plan> plan;
-  std::unique_ptr<backends::Program> code;
-  // The signature's leaves.
-  std::vector<Shape> parameters;
-  std::vector<Result> results;
-  std::optional<std::chrono::nanoseconds> estimated_time;
-  bool brief = false;  // See Work::brief.
-  // Whoever reports these keeps them without keeping the program loaded.
-  const std::shared_ptr<RunTimes> run_times = std::make_shared<RunTimes>();
+  std::shared_ptr<const FlatSignature> signature;
+  // Only if the daemon saves its sessions.
+  std::shared_ptr<const v1::CompileRequest> source;
+  // Its place among the tenant's executables, and the memory of its source.
+  std::vector<Quota::Ticket> tickets;
+  // Guarded by the session's lock. After a restart it is null until the program is first run.
+  std::shared_ptr<ExecutablePromise> executable;
 };
-
-using ProgramPromise = Promise<const LoadedProgram>;
 
 struct Compilation {
   std::shared_ptr<const Plan> plan;
-  std::shared_ptr<const LoadedProgram> loaded;  // Null for a named target.
+  std::shared_ptr<const Executable> loaded;  // Null for a named target.
   bool from_cache = false;
   Quota::Ticket place;  // Among the tenant's executables, if the client asked for the program.
 };
+
+class PlanExecutable;
 
 // Thread-safe. Both calls block, and fill in the job's target and limits.
 class ProgramLoader {
@@ -71,24 +53,27 @@ class ProgramLoader {
 
   // A tenant's equal programs share one loaded copy, for as long as anyone holds it. No absent
   // session is ended before the program has compiled.
-  absl::StatusOr<Compilation> Load(compiler::Job job, TenantResources& tenant,
-                                   backends::Device& device, const Reclaimer& reclaimer, For user,
-                                   std::stop_token stop);
+  absl::StatusOr<Compilation> Load(compiler::Job job, TenantResources& tenant, Spiller& spiller,
+                                   const Reclaimer& reclaimer, For user, std::stop_token stop);
   absl::StatusOr<Compilation> CompileFor(compiler::Job job, const std::string& tenant,
                                          const std::string& target, std::stop_token stop);
 
  private:
   using Key = std::pair<const backends::MemoryAccount*, std::string>;
 
-  std::shared_ptr<const LoadedProgram> FindLoaded(const Key& key);
-  void Remember(const Key& key, const std::shared_ptr<const LoadedProgram>& program);
+  std::shared_ptr<const PlanExecutable> FindLoaded(const Key& key) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Remember(const Key& key, const std::shared_ptr<const PlanExecutable>& program)
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
   const std::unique_ptr<CompileService> compiler_;
   const ServiceOptions& options_;
-  std::mutex mutex_;
-  std::map<Key, std::weak_ptr<const LoadedProgram>> loaded_;
-  size_t sweep_loaded_at_ = 0;
+  Mutex mutex_;
+  std::map<Key, std::weak_ptr<const PlanExecutable>> loaded_ ABSL_GUARDED_BY(mutex_);
+  size_t sweep_loaded_at_ ABSL_GUARDED_BY(mutex_) = 0;
 };
+
+// The text or artifact of a request.
+const std::string& SourceOf(const v1::CompileRequest& request);
 
 // Whether two layouts of one array put its elements in the same order.
 bool SameMemoryOrder(const Shape& a, const Shape& b);

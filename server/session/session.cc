@@ -4,7 +4,6 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <limits>
 #include <span>
 #include <utility>
 
@@ -32,17 +31,12 @@ bool AddsWork(const v1::Request& request) {
          request.has_compile() || request.has_load_weights();
 }
 
-void CancelCall(const std::weak_ptr<Call>& open, const absl::Status& reason) {
-  const CallPtr call = open.lock();
-  if (call == nullptr) return;
-  call->Fail(reason);
-  if (call->stop) call->stop(reason);
-  if (const auto buffer = call->filling.lock()) buffer->Set(reason);
-}
-
-absl::Status FinishWait(v1::Reply& reply) {
-  reply.mutable_wait();
-  return {};
+// What a saved session may have open, besides executions. Others are carried out at once.
+bool MayStayOpen(const v1::Request& request) {
+  return request.has_upload() || request.has_download() || request.has_wait() ||
+         request.has_progress() || request.has_copy() || request.has_compile() ||
+         request.has_publish() || request.has_unpublish() || request.has_load_weights() ||
+         (request.has_exchange() && request.exchange().data().empty());
 }
 
 }  // namespace
@@ -71,13 +65,13 @@ Session::Session(DaemonResources& daemon, TenantResources& resources, SessionDir
       directory_(directory),
       reclaimer_(std::move(reclaimer)),
       transfers_(std::make_shared<Transfers>(daemon.options.max_handles, resources.handles,
-                                             resources.traffic)),
+                                             resources.traffic, reclaimer_)),
       handles_(daemon.options.max_handles, resources.handles) {}
 
 void Session::MakeRoomFor(const v1::Request& request, int64_t new_handles) {
   const v1::CompileRequest& compile = request.compile();
   const bool compiles = request.has_compile();
-  const int64_t source_bytes = std::ssize(compile.hlo_text()) + std::ssize(compile.program());
+  const int64_t source_bytes = std::ssize(SourceOf(compile));
   if (source_bytes > daemon_.options.limits.max_program_bytes) return;  // It will be refused.
   // What a program needs once it has compiled is left to ProgramLoader.
   const std::initializer_list<Reclaimer::Demand> demands = {
@@ -87,7 +81,7 @@ void Session::MakeRoomFor(const v1::Request& request, int64_t new_handles) {
       {compiles ? &resources_.compiles : nullptr, 1},
       {compiles ? &resources_.source_bytes : nullptr, source_bytes}};
   if (ShortageOf(demands).missing.empty()) return;
-  if (const std::lock_guard lock(mutex_); !PassesQuickChecks(request, new_handles)) return;
+  if (const MutexLock lock(mutex_); !PassesQuickChecks(request, new_handles)) return;
   reclaimer_.MakeRoom(demands);
 }
 
@@ -106,10 +100,35 @@ bool Session::PassesQuickChecks(const v1::Request& request, int64_t new_handles)
 
 absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySink>& sink,
                              const absl::Status& refusal) {
+  return Take(request, sink, refusal, /*is_new=*/true);
+}
+
+absl::Status Session::Take(v1::Request& request, const std::shared_ptr<ReplySink>& sink,
+                           const absl::Status& refusal, bool is_new) {
   uint64_t single_handle = 0;
   const std::span<const uint64_t> chosen = HandlesChosenIn(request, single_handle);
-  if (AddsWork(request) && refusal.ok()) MakeRoomFor(request, std::ssize(chosen));
-  const std::lock_guard lock(mutex_);
+  if (is_new && AddsWork(request) && refusal.ok()) MakeRoomFor(request, std::ssize(chosen));
+  CallPtr call;
+  Steps steps;
+  {
+    const MutexLock lock(mutex_);
+    TD_ASSIGN_OR_RETURN(call, Begin(request, chosen, sink, refusal, is_new));
+    steps.swap(after_lock_);
+  }
+  try {
+    for (auto& step : steps) std::exchange(step, nullptr)();
+  } catch (const std::bad_alloc&) {
+    call->Fail(kOutOfHostMemory);
+    if (const BufferPtr buffer = call->filling.lock()) buffer->Set(kOutOfHostMemory);
+  }
+  return {};
+}
+
+void Session::AfterLock(std::function<void()> step) { after_lock_.push_back(std::move(step)); }
+
+absl::StatusOr<CallPtr> Session::Begin(v1::Request& request, std::span<const uint64_t> chosen,
+                                       const std::shared_ptr<ReplySink>& sink, absl::Status refusal,
+                                       bool is_new) {
   TD_RETURN_IF_ERROR(end_reason_);
   const uint64_t id = request.id();
   const bool from_stream = id != 0 && id < wire::kFirstDaemonHandle;
@@ -121,11 +140,14 @@ absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySi
   // With no reply and no result to hold the error, the client would never learn of it.
   if (!status.ok() && !absl::IsResourceExhausted(status) && id == 0) return status;
 
-  const auto call =
+  auto call =
       std::make_shared<Call>(id, sink, daemon_.metrics.BeginRequest(request.kind_case(), id != 0));
   if (status.ok()) {
-    status = refusal;
-    if (AddsWork(request)) {
+    call->arrival = ++arrivals_;
+    status = std::move(refusal);
+    if (is_winding_down_ && id >= wire::kFirstDaemonHandle)
+      status.Update(absl::UnavailableError("the daemon is restarting"));
+    if (is_new && AddsWork(request)) {
       status.Update(resources_.queued_bytes.CheckRoom(0));
       status.Update(resources_.request_bytes.CheckRoom(0));
     }
@@ -133,19 +155,24 @@ absl::Status Session::Handle(v1::Request& request, const std::shared_ptr<ReplySi
     for (size_t i = 0; !status.ok() && i < chosen.size(); ++i) handles_.Bind(chosen[i], status);
   }
   if (!status.ok()) call->Fail(status);
-  if (call.use_count() > 1 && (id != 0 || call->stop || !call->filling.expired())) Track(call);
+  if (call.use_count() > 1 &&
+      (id != 0 || call->stop || call->replay.request || !call->filling.expired()))
+    Track(call);
   if (from_stream) {
     last_stream_request_ = id;
     transfers_->Announce(id);
   }
-  return {};
+  return call;
 }
 
 absl::Status Session::DispatchUnlessOutOfMemory(v1::Request& request, const CallPtr& call) {
   try {
+    if (daemon_.state != nullptr && MayStayOpen(request))
+      call->replay.request = std::make_shared<const v1::Request>(request);
     return Dispatch(request, call);
   } catch (const std::bad_alloc&) {
     call->exchange = nullptr;
+    after_lock_.clear();
     CancelCall(call, kOutOfHostMemory);  // Its handler may have begun something.
     return kOutOfHostMemory;
   }
@@ -212,7 +239,7 @@ void Session::Track(const CallPtr& call) {
 void Session::Kick() {
   absl::InlinedVector<Executor*, 4> executors;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& [place, queue] : queues_) {
       executors.push_back(&daemon_.devices.ExecutorOf(*place.first));
     }
@@ -221,29 +248,29 @@ void Session::Kick() {
 }
 
 void Session::End(const absl::Status& reason) {
-  const std::lock_guard lock(mutex_);
-  end_reason_.Update(reason);
-  lifetime_.request_stop();
-  CancelAll(end_reason_);
-  transfers_->Close();
-  handles_.Clear();
-  relayout_programs_.clear();
-}
-
-void Session::SetPaused(bool paused) {
-  const std::lock_guard lock(mutex_);
-  paused_ = paused;
-  for (const auto& [place, queue] : queues_) queue->SetPaused(paused);
+  Steps steps;
+  {
+    const MutexLock lock(mutex_);
+    end_reason_.Update(reason);
+    lifetime_.request_stop();
+    transfers_->Close();
+    CancelAll(end_reason_);
+    steps.swap(after_lock_);
+    handles_.Clear();
+    relayout_programs_.clear();
+    resumed_uploads_.clear();
+  }
+  for (const auto& step : steps) step();
 }
 
 bool Session::HasWork() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return !std::ranges::all_of(queues_, [](const auto& entry) { return entry.second->idle(); });
 }
 
 Amounts Session::CountHoldings() {
   Amounts held = reclaimer_.holdings()->Count();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   held[&resources_.handles] = handles_.size();
   return held;
 }
@@ -259,17 +286,35 @@ WorkQueue& Session::QueueOf(backends::Device& device) {
   std::shared_ptr<Share>& share = shares_[&executor];
   if (share == nullptr) share = executor.NewSessionShare(resources_.tenant);
   auto queue = std::make_shared<WorkQueue>(executor, resources_.On(device), share);
-  if (paused_) queue->SetPaused(true);
+  queue->SetPaused(paused_ || queue_number_ < first_open_queue_);
   return *(queues_[place] = std::move(queue));
 }
 
+absl::StatusOr<BufferPtr> Session::FindInput(uint64_t handle, Call& call) {
+  TD_ASSIGN_OR_RETURN(BufferPtr buffer, handles_.FindTensor(handle));
+  if (call.replay.request != nullptr) call.replay.inputs.push_back({handle, buffer});
+  return buffer;
+}
+
 void Session::Observe(const BufferPtr& buffer, Buffer::Callback callback) {
-  if (buffer->queued_donations == 0) return buffer->OnSet(std::move(callback));
+  if (buffer->queued_donations == 0) {
+    return AfterLock(
+        [buffer, callback = std::move(callback)]() mutable { buffer->OnSet(std::move(callback)); });
+  }
   QueueOf(buffer->device)
       .Enqueue(MakeWork([buffer, callback = std::move(callback)](const absl::Status& aborted) {
         aborted.ok() ? buffer->OnSet(callback) : callback(aborted);
-        return Progress::kDone;
       }));
+}
+
+void Session::ObserveAndKeep(const BufferPtr& buffer, Call& call, Buffer::Callback callback) {
+  if (call.replay.request == nullptr) return Observe(buffer, std::move(callback));
+  const auto seen = std::make_shared<Buffer>(buffer->shape, buffer->device);
+  call.replay.inputs.back().seen = seen;
+  Observe(buffer, [seen, callback = std::move(callback)](const Buffer::Outcome& value) {
+    seen->Set(value);
+    callback(value);
+  });
 }
 
 void Session::RunInBackground(JobThreads& pool, const CallPtr& call,
@@ -286,7 +331,7 @@ void Session::RunInBackground(JobThreads& pool, const CallPtr& call,
 }
 
 absl::StatusOr<uint64_t> Session::Adopt(HandleTable::Entry entry) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   TD_RETURN_IF_ERROR(end_reason_);
   TD_RETURN_IF_ERROR(handles_.Reserve(1));
   return handles_.Add(std::move(entry));
@@ -326,79 +371,6 @@ absl::Status Session::Release(const v1::ReleaseRequest& request, const CallPtr& 
     return absl::OkStatus();
   });
   return {};
-}
-
-absl::Status Session::Wait(const v1::WaitRequest& request, const CallPtr& call) {
-  if (request.tensor() == 0) return Synchronize(call);
-  TD_ASSIGN_OR_RETURN(const BufferPtr buffer, handles_.FindTensor(request.tensor()));
-  Observe(buffer, [call, &device = buffer->device](const Buffer::Outcome& memory) {
-    memory.ok() ? ReplyWhenComputed(device, *call, FinishWait) : call->Fail(memory.status());
-  });
-  return {};
-}
-
-absl::Status Session::Synchronize(const CallPtr& call) {
-  std::vector<backends::Device*> used;
-  for (const auto& [place, queue] : queues_) used.push_back(place.first);
-  const auto join = std::make_shared<Join>([call, used](const absl::Status&) {
-    const auto finish = [used](v1::Reply& reply) {
-      for (backends::Device* device : used) {
-        TD_ASSIGN_OR_RETURN(const auto event, device->Record());
-        if (event != nullptr) TD_RETURN_IF_ERROR(event->Wait());
-      }
-      return FinishWait(reply);
-    };
-    call->Reply(finish, /*waits_for_device=*/true);
-  });
-  std::vector<std::pair<WorkQueue*, uint64_t>> last_awaited;
-  // The work of lower queues may be waiting for whoever asks.
-  for (const auto& [place, queue] : queues_) {
-    if (place.second < queue_number_) continue;
-    last_awaited.emplace_back(queue.get(), queue->next_serial());
-    queue->Enqueue(MakeWork([join](const absl::Status&) { return Progress::kDone; }));
-  }
-  call->stop_awaited = [last_awaited = std::move(last_awaited)](const absl::Status& reason) {
-    for (const auto& [queue, serial] : last_awaited) queue->Cancel(0, serial, reason);
-  };
-  for (const auto& [queue, writes] : pending_writes_) {
-    if (queue >= queue_number_) writes->Hold(join);
-  }
-  return {};
-}
-
-absl::Status Session::Cancel(const v1::CancelRequest& request, const CallPtr& call) {
-  const absl::Status reason = absl::CancelledError("the work was cancelled");
-  if (request.all()) {
-    CancelAll(reason);
-  } else if (request.has_request()) {
-    if (const auto open = calls_.find(request.request()); open != calls_.end()) {
-      CancelCall(open->second, reason);
-    }
-    transfers_->EndDownload(request.request());
-  } else if (request.has_awaited_by()) {
-    const auto open = calls_.find(request.awaited_by());
-    const CallPtr wait = open == calls_.end() ? nullptr : open->second.lock();
-    if (wait != nullptr && wait->stop_awaited) wait->stop_awaited(reason);
-  } else if (const auto found = handles_.FindTensor(request.tensor()); found.ok()) {
-    Buffer& buffer = **found;
-    if (!buffer.is_set() && buffer.producer_queue != nullptr) {
-      buffer.producer_queue->Cancel(0, buffer.producer_serial, reason);
-    }
-    buffer.Set(reason);
-  }
-  call->Reply([](v1::Reply& reply) {
-    reply.mutable_cancel();
-    return absl::OkStatus();
-  });
-  return {};
-}
-
-void Session::CancelAll(const absl::Status& reason) {
-  for (const auto& [place, queue] : queues_) {
-    queue->Cancel(0, std::numeric_limits<uint64_t>::max(), reason);
-  }
-  for (const auto& [id, open] : std::exchange(calls_, {})) CancelCall(open, reason);
-  transfers_->EndAllDownloads();
 }
 
 }  // namespace tensord::server

@@ -22,11 +22,13 @@ absl::Status Session::Evict(const v1::EvictRequest& request, const CallPtr& call
 }
 
 void Session::Summarize(v1::ListSessionsReply::Session& summary) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const HandleTable::Totals held = handles_.Count();
   summary.set_tensors(held.tensors);
   summary.set_tensor_bytes(held.tensor_bytes);
   summary.set_programs(held.programs);
+  summary.set_host_bytes(held.host_bytes);
+  summary.set_disk_bytes(held.disk_bytes);
   for (const auto& [key, queue] : queues_) {
     const WorkQueue::Summary work = queue->Summarize();
     summary.set_queued_steps(summary.queued_steps() + work.queued_steps);

@@ -14,36 +14,59 @@ absl::Status Session::Publish(const v1::PublishRequest& request, const CallPtr& 
   }
   TD_RETURN_IF_ERROR(CheckNameLength(request.name()));
   const auto tensors = std::make_shared<StoredTensors>();
-  std::vector<std::pair<BufferPtr, StoredTensor*>> sources;
   for (const auto& [key, handle] : request.tensors()) {
     TD_RETURN_IF_ERROR(CheckNameLength(key));
     TD_ASSIGN_OR_RETURN(const BufferPtr buffer, handles_.FindTensor(handle));
-    sources.emplace_back(buffer, &((*tensors)[key] = {buffer->shape, &buffer->device}));
+    (*tensors)[key].shape = buffer->shape;
   }
   const auto join = std::make_shared<Join>([self = shared_from_this(), name = request.name(),
                                             tensors, call](const absl::Status& computed) {
     if (call->answered()) return;
     if (!computed.ok()) return call->Fail(computed);
-    absl::Status status = UnlessOutOfMemory([&] {
-      self->NoteShared(*tensors);
-      return self->resources_.names.Publish(name, std::move(*tensors));
-    });
-    call->Reply([status](v1::Reply& reply) {
-      reply.mutable_publish();
-      return status;
-    });
+    const auto publish = [&] {
+      self->ChangeNames(
+          call,
+          [self, name, tensors, call] {
+            self->NoteShared(*tensors);
+            return self->resources_.names.Publish(name, std::move(*tensors),
+                                                  [&] { return call->answered(); });
+          },
+          [](v1::Reply& reply) { reply.mutable_publish(); });
+      return absl::OkStatus();
+    };
+    if (const absl::Status begun = UnlessOutOfMemory(publish); !begun.ok()) call->Fail(begun);
   });
-  // The join must hear of a failure here, or it would publish tensors that have no memory.
-  join->Report(UnlessOutOfMemory([&] {
-    for (const auto& [buffer, stored] : sources) {
-      Observe(buffer, [join, stored = stored](const Buffer::Outcome& memory) {
-        if (memory.ok()) stored->memory = *memory;
-        join->Report(memory.status());
-      });
+  // The join must hear of a failure here, or it would publish tensors that have no storage.
+  join->Report(UnlessOutOfMemory([&]() -> absl::Status {
+    mutex_.AssertHeld();
+    for (const auto& [key, handle] : request.tensors()) {
+      TD_ASSIGN_OR_RETURN(const BufferPtr buffer, FindInput(handle, *call));
+      ObserveAndKeep(buffer, *call,
+                     [join, &stored = (*tensors)[key]](const Buffer::Outcome& value) {
+                       if (value.ok()) stored.storage = *value;
+                       join->Report(value.status());
+                     });
     }
-    return absl::OkStatus();
+    AfterLock([join] {});
+    return {};
   }));
   return {};
+}
+
+void Session::ChangeNames(const CallPtr& call, std::function<absl::Status()> change,
+                          void (*field)(v1::Reply&)) {
+  const auto carry_out = [call, change = std::move(change), field] {
+    call->Reply([status = UnlessOutOfMemory(change), field](v1::Reply& reply) {
+      field(reply);
+      return status;
+    });
+  };
+  if (daemon_.state == nullptr) return carry_out();
+  ++name_changes_;
+  daemon_.copy_threads.Submit(resources_.tenant, [self = shared_from_this(), call, carry_out] {
+    if (!call->answered()) carry_out();
+    --self->name_changes_;
+  });
 }
 
 absl::Status Session::Lookup(const v1::LookupRequest& request, const CallPtr& call) {
@@ -63,7 +86,7 @@ absl::Status Session::ListPublished(const CallPtr& call) {
         v1::ListPublishedReply::Entry& entry = *listed.add_entries();
         entry.set_name(name);
         entry.set_key(key);
-        DescribeTensor(*tensor.shape, *tensor.device, *entry.mutable_tensor());
+        DescribeTensor(*tensor.shape, tensor.storage->device(), *entry.mutable_tensor());
       }
     }
     return absl::OkStatus();
@@ -72,10 +95,10 @@ absl::Status Session::ListPublished(const CallPtr& call) {
 }
 
 absl::Status Session::Unpublish(const v1::UnpublishRequest& request, const CallPtr& call) {
-  TD_RETURN_IF_ERROR(resources_.names.Unpublish(request.name()));
-  call->Reply([](v1::Reply& reply) {
-    reply.mutable_unpublish();
-    return absl::OkStatus();
+  AfterLock([this, call, name = request.name()] {
+    ChangeNames(
+        call, [&names = resources_.names, name] { return names.Unpublish(name); },
+        [](v1::Reply& reply) { reply.mutable_unpublish(); });
   });
   return {};
 }
@@ -84,7 +107,8 @@ absl::Status Session::LoadWeights(const v1::LoadWeightsRequest& request, const C
   TD_ASSIGN_OR_RETURN(backends::Device* const device, daemon_.devices.Find(request.device()));
   auto load = [self = shared_from_this(), call, device,
                file = request.file()](std::stop_token stop) {
-    call->Reply([self, tensors = server::LoadWeights(self->daemon_.options, file, *device,
+    call->Reply([self, tensors = server::LoadWeights(self->daemon_.options, file,
+                                                     self->daemon_.devices.SpillerOf(*device),
                                                      self->reclaimer_, stop)](v1::Reply& reply) {
       TD_RETURN_IF_ERROR(tensors.status());
       return self->AdoptAll(*tensors, *reply.mutable_load_weights()->mutable_tensors());
@@ -95,25 +119,20 @@ absl::Status Session::LoadWeights(const v1::LoadWeightsRequest& request, const C
 }
 
 void Session::NoteShared(const StoredTensors& tensors) {
-  const std::shared_ptr<SessionHoldings>& holdings = reclaimer_.holdings();
-  for (const auto& [key, tensor] : tensors) {
-    // Memory leaves a session only under a name, so the first to have it has allocated it.
-    resources_.shared.Add(tensor.memory,
-                          holdings->AmountsOfBlock(*tensor.device, tensor.memory->size()), holdings,
-                          /*counted=*/true);
-  }
+  for (const auto& [key, tensor] : tensors)
+    resources_.NoteShared(tensor.storage.get(), reclaimer_.holdings());
 }
 
 absl::Status Session::AdoptAll(const StoredTensors& tensors,
                                google::protobuf::Map<std::string, v1::TensorInfo>& out) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   TD_RETURN_IF_ERROR(end_reason_);
   TD_RETURN_IF_ERROR(handles_.Reserve(tensors.size()));
   for (const auto& [key, tensor] : tensors) {
-    auto buffer = std::make_shared<Buffer>(tensor.shape, *tensor.device);
-    buffer->Set(tensor.memory);
+    auto buffer = std::make_shared<Buffer>(tensor.shape, tensor.storage->device());
+    buffer->Set(tensor.storage);
     out[key].set_handle(handles_.Add(std::move(buffer)));
-    DescribeTensor(*tensor.shape, *tensor.device, out[key]);
+    DescribeTensor(*tensor.shape, tensor.storage->device(), out[key]);
   }
   return {};
 }

@@ -17,6 +17,8 @@
 namespace tensord::server {
 namespace {
 
+// Well under the time at which a CPU device wakes its other threads.
+constexpr std::chrono::microseconds kBriefTime{8};
 constexpr size_t kMaxRelayoutPrograms = 256;
 constexpr size_t kKeptErrorEndBytes = size_t{8} << 10;
 // The most that a profile's spans take until it is sent.
@@ -36,21 +38,44 @@ void DescribeCompilation(const Compilation& compilation, v1::CompileReply& reply
   *reply.mutable_signature() = wire::ToProto(plan.signature);
   *reply.mutable_statistics() = wire::ToProto(plan.statistics);
   reply.set_optimized_hlo(wire::ValidUtf8(plan.optimized_hlo));
-  reply.set_scratch_bytes(compilation.loaded ? compilation.loaded->code->scratch_bytes()
+  reply.set_scratch_bytes(compilation.loaded ? compilation.loaded->costs().scratch_bytes
                                              : plan.scratch_bytes);
   reply.set_from_cache(compilation.from_cache);
-  if (compilation.loaded && compilation.loaded->estimated_time) {
-    reply.set_estimated_nanoseconds(compilation.loaded->estimated_time->count());
+  if (compilation.loaded && compilation.loaded->costs().estimated_time) {
+    reply.set_estimated_nanoseconds(compilation.loaded->costs().estimated_time->count());
   }
 }
 
-// The program keeps its place among the tenant's executables for as long as the result lives.
-std::shared_ptr<ProgramPromise> Held(std::shared_ptr<const LoadedProgram> program,
-                                     Quota::Ticket place) {
-  const auto held = std::make_shared<std::pair<ProgramPromise, Quota::Ticket>>();
-  held->first.Set(std::move(program));
-  held->second = std::move(place);
-  return {held, &held->first};
+bool HasSameArrays(const FlatSignature& a, const FlatSignature& b) {
+  const auto shapes = [](const FlatSignature::Result& result) -> const Shape& {
+    return *result.shape;
+  };
+  const auto is_same = [](const Shape& x, const Shape& y) {
+    return EqualIgnoringLayout(x, y) && SameMemoryOrder(x, y);
+  };
+  return std::ranges::equal(a.parameters, b.parameters, is_same) &&
+         std::ranges::equal(a.results, b.results, is_same, shapes, shapes) &&
+         a.whole.channels.size() == b.whole.channels.size();
+}
+
+// Of a program that was saved. Another version must not choose other layouts for its results.
+compiler::Job JobToReload(const Program& program) {
+  compiler::Job job = {.program = SourceOf(*program.source),
+                       .options = wire::FromProto(program.source->options())};
+  job.options.result_layouts.clear();
+  for (const FlatSignature::Result& result : program.signature->results)
+    job.options.result_layouts.push_back(result.shape->layout());
+  return job;
+}
+
+// Null until it is loaded, and if that has failed.
+std::shared_ptr<const Executable> IfLoaded(const std::shared_ptr<ExecutablePromise>& executable) {
+  if (executable == nullptr || !executable->is_ready()) return nullptr;
+  return executable->Peek()->value_or(nullptr);
+}
+
+bool MustLoad(const std::shared_ptr<ExecutablePromise>& executable) {
+  return executable == nullptr || (executable->is_ready() && !executable->Peek()->ok());
 }
 
 void LogCompilation(const absl::StatusOr<Compilation>& compilation) {
@@ -106,27 +131,30 @@ absl::Status Session::Compile(v1::CompileRequest& request, const CallPtr& call) 
   TD_ASSIGN_OR_RETURN(Quota::Ticket running, TakeTicket(resources_.compiles));
   TD_ASSIGN_OR_RETURN(Quota::Ticket source,
                       TakeTicket(resources_.source_bytes, std::ssize(job.program)));
-  auto compile = [self = shared_from_this(), call, job = std::move(job), device,
+  const std::shared_ptr<const v1::Request>& saved = call->replay.request;
+  const auto kept =
+      saved ? std::shared_ptr<const v1::CompileRequest>(saved, &saved->compile()) : nullptr;
+  auto compile = [self = shared_from_this(), call, job = std::move(job), device, kept,
                   target = request.target(), running = std::move(running),
                   source = std::move(source)](std::stop_token stop) mutable {
     ProgramLoader& loader = self->daemon_.programs;
     TenantResources& tenant = self->resources_;
     absl::StatusOr<Compilation> compilation =
-        device != nullptr ? loader.Load(std::move(job), tenant, *device, self->reclaimer_,
-                                        ProgramLoader::For::kClient, stop)
-                          : loader.CompileFor(std::move(job), tenant.tenant, target, stop);
+        device != nullptr
+            ? loader.Load(std::move(job), tenant, self->daemon_.devices.SpillerOf(*device),
+                          self->reclaimer_, ProgramLoader::For::kClient, stop)
+            : loader.CompileFor(std::move(job), tenant.tenant, target, stop);
     // Whoever hears the reply must find the quotas free.
     running.reset();
     source.reset();
     LogCompilation(compilation);
     self->daemon_.metrics.CountCompile(compilation.status(),
                                        compilation.ok() && compilation->from_cache);
-    call->Reply([self, compilation = std::move(compilation)](v1::Reply& reply) {
+    call->Reply([self, device, kept, compilation = std::move(compilation)](v1::Reply& reply) {
       TD_RETURN_IF_ERROR(compilation.status());
       DescribeCompilation(*compilation, *reply.mutable_compile());
       if (compilation->loaded == nullptr) return absl::OkStatus();
-      TD_ASSIGN_OR_RETURN(const uint64_t handle,
-                          self->Adopt(Held(compilation->loaded, compilation->place)));
+      TD_ASSIGN_OR_RETURN(const uint64_t handle, self->AdoptProgram(*compilation, *device, kept));
       reply.mutable_compile()->set_program(handle);
       return absl::OkStatus();
     });
@@ -135,35 +163,58 @@ absl::Status Session::Compile(v1::CompileRequest& request, const CallPtr& call) 
   return {};
 }
 
+absl::StatusOr<uint64_t> Session::AdoptProgram(const Compilation& compilation,
+                                               backends::Device& device,
+                                               std::shared_ptr<const v1::CompileRequest> source) {
+  const auto program = std::make_shared<Program>(Program{&device,
+                                                         compilation.loaded->signature(),
+                                                         std::move(source),
+                                                         {compilation.place},
+                                                         std::make_shared<ExecutablePromise>()});
+  program->executable->Set(compilation.loaded);
+  if (program->source != nullptr) {
+    TD_ASSIGN_OR_RETURN(
+        program->tickets.emplace_back(),
+        TakeTicket(resources_.loaded_bytes, std::ssize(SourceOf(*program->source))));
+  }
+  return Adopt(program);
+}
+
 absl::Status Session::Execute(const v1::ExecuteRequest& request, const CallPtr& call) {
-  ExecutionSpec spec;
+  ExecutionSpec spec = {.call = call, .has_chosen_handles = !request.results().empty()};
   TD_ASSIGN_OR_RETURN(spec.program, handles_.FindProgram(request.program()));
-  TD_ASSIGN_OR_RETURN(const std::shared_ptr<const LoadedProgram> program, *spec.program->Peek());
+  Program& program = *spec.program;
+  const std::vector<FlatSignature::Result>& results = program.signature->results;
+  const Signature& signature = program.signature->whole;
   HandleTable::Room room;
   if (request.results().empty()) {
-    TD_ASSIGN_OR_RETURN(room, handles_.SetAside(program->results.size()));
-  } else if (request.results_size() != std::ssize(program->results)) {
+    TD_ASSIGN_OR_RETURN(room, handles_.SetAside(results.size()));
+  } else if (request.results_size() != std::ssize(results)) {
     return absl::InvalidArgumentError(
         absl::StrFormat("program %s has %d results, but %d handles were given",
-                        wire::Quoted(program->plan->signature.name), program->results.size(),
-                        request.results_size()));
+                        wire::Quoted(signature.name), results.size(), request.results_size()));
   }
-  const Signature& signature = program->plan->signature;
   if (!signature.channels.empty()) TD_RETURN_IF_ERROR(CheckCanExchange(signature, *call));
   if (request.profile()) {
     TD_ASSIGN_OR_RETURN(Quota::Ticket ticket, TakeTicket(resources_.request_bytes, kProfileBytes));
     spec.profile = NewProfile(std::move(ticket));
   }
-  TD_ASSIGN_OR_RETURN(spec.arguments, FindArguments(request, *program, call));
+  TD_ASSIGN_OR_RETURN(spec.arguments, FindArguments(request, program, call));
 
-  backends::Device& device = *program->device;
+  backends::Device& device = *program.device;
   if (!signature.channels.empty()) {
     spec.exchange = call->exchange = std::make_shared<Exchange>(QueueOf(device).weak_from_this());
   }
   spec.seed = request.has_seed() ? request.seed() : RandomSeed();
-  spec.brief = program->brief && !request.profile();
-  spec.results.reserve(program->results.size());
-  for (const LoadedProgram::Result& result : program->results) {
+  const std::shared_ptr<const Executable> loaded = IfLoaded(program.executable);
+  if (loaded == nullptr && MustLoad(program.executable)) {
+    program.executable = LoadInBackground(JobToReload(program), device, call, program.signature);
+  }
+  spec.executable = program.executable;
+  spec.brief = loaded != nullptr && !request.profile() &&
+               loaded->costs().estimated_time.value_or(std::chrono::hours(1)) <= kBriefTime;
+  spec.results.reserve(results.size());
+  for (const FlatSignature::Result& result : results) {
     spec.results.push_back(std::make_shared<Buffer>(result.shape, device));
   }
   for (int i = 0; i < request.results_size(); ++i) {
@@ -181,16 +232,17 @@ absl::Status Session::Execute(const v1::ExecuteRequest& request, const CallPtr& 
 
 bool Session::CanExecute(const v1::ExecuteRequest& request) const {
   const auto found = handles_.FindProgram(request.program());
-  if (!found.ok() || !(*found)->Peek()->ok()) return false;
-  const LoadedProgram& program = ***(*found)->Peek();
-  const wire::ArgumentChecker checker{program.plan->signature.name, program.parameters};
+  if (!found.ok()) return false;
+  const Program& program = **found;
+  const wire::ArgumentChecker checker{program.signature->whole.name, program.signature->parameters};
   if (!checker.CheckCount(request.arguments_size()).ok()) return false;
   for (int i = 0; i < request.arguments_size(); ++i) {
     const auto buffer = handles_.FindTensor(request.arguments(i));
     if (!buffer.ok() || &(*buffer)->device != program.device) return false;
     if (!checker.CheckShape(i, *(*buffer)->shape).ok()) return false;
   }
-  return request.results().empty() || request.results_size() == std::ssize(program.results);
+  return request.results().empty() ||
+         request.results_size() == std::ssize(program.signature->results);
 }
 
 absl::Status Session::ReportProgress(const v1::ProgressRequest& request, const CallPtr& call) {
@@ -198,9 +250,8 @@ absl::Status Session::ReportProgress(const v1::ProgressRequest& request, const C
   std::map<uint64_t, std::shared_ptr<const RunTimes>> watched;
   for (const uint64_t handle : request.programs()) {
     const auto found = handles_.FindProgram(handle);
-    if (!found.ok()) continue;
-    TD_ASSIGN_OR_RETURN(const std::shared_ptr<const LoadedProgram> program, *(*found)->Peek());
-    if (program->device == device) watched[handle] = program->run_times;
+    if (!found.ok() || (*found)->device != device) continue;
+    if (const auto loaded = IfLoaded((*found)->executable)) watched[handle] = loaded->run_times;
   }
   auto report = [call, watched = std::move(watched), arrived = Clock::now()](const absl::Status&) {
     using std::chrono::nanoseconds;
@@ -216,7 +267,6 @@ absl::Status Session::ReportProgress(const v1::ProgressRequest& request, const C
       *reply.mutable_progress() = progress;
       return absl::OkStatus();
     });
-    return Progress::kDone;
   };
   QueueOf(*device).Enqueue(MakeWork(std::move(report)));
   return {};
@@ -240,10 +290,11 @@ absl::Status Session::ServeExchange(v1::ExchangeRequest& request, const CallPtr&
 }
 
 absl::StatusOr<std::vector<ExecutionArgument>> Session::FindArguments(
-    const v1::ExecuteRequest& request, const LoadedProgram& program, const CallPtr& call) {
-  const wire::ArgumentChecker checker{program.plan->signature.name, program.parameters};
+    const v1::ExecuteRequest& request, const Program& program, const CallPtr& call) {
+  const std::vector<Shape>& parameters = program.signature->parameters;
+  const wire::ArgumentChecker checker{program.signature->whole.name, parameters};
   TD_RETURN_IF_ERROR(checker.CheckCount(request.arguments_size()));
-  std::vector<ExecutionArgument> arguments(program.parameters.size());
+  std::vector<ExecutionArgument> arguments(parameters.size());
   for (int i = 0; i < request.arguments_size(); ++i) {
     TD_ASSIGN_OR_RETURN(arguments[i].buffer, handles_.FindTensor(request.arguments(i)));
     const Buffer& buffer = *arguments[i].buffer;
@@ -256,9 +307,9 @@ absl::StatusOr<std::vector<ExecutionArgument>> Session::FindArguments(
   for (const uint32_t index : request.donated()) arguments[index].donated = true;
   for (size_t i = 0; i < arguments.size(); ++i) {
     ExecutionArgument& argument = arguments[i];
-    if (SameMemoryOrder(*argument.buffer->shape, program.parameters[i])) continue;
+    if (SameMemoryOrder(*argument.buffer->shape, parameters[i])) continue;
     if (argument.donated) argument.donated_original = argument.buffer;
-    argument.buffer = InLayout(argument.buffer, program.parameters[i], call);
+    argument.buffer = InLayout(argument.buffer, parameters[i], call);
   }
   return arguments;
 }
@@ -268,7 +319,10 @@ std::function<void(const absl::Status&)> Session::ExecuteReplier(const v1::Execu
                                                                  backends::Device& device,
                                                                  const CallPtr& call,
                                                                  HandleTable::Room room) {
-  if (!call->wants_reply()) return [call, room = std::move(room)](const absl::Status&) {};
+  if (!call->wants_reply()) {
+    if (!request.results().empty()) return nullptr;
+    return [room = std::move(room)](const absl::Status&) {};
+  }
   auto describe = [self = shared_from_this(), chosen = request.results(), results = spec.results,
                    profile = spec.profile, room = std::move(room)](v1::Reply& reply) {
     v1::ExecuteReply& executed = *reply.mutable_execute();
@@ -292,33 +346,43 @@ uint64_t Session::Enqueue(backends::Device& device, ExecutionSpec spec) {
     result->producer_queue = &queue;
     result->producer_serial = serial;
   }
-  queue.Enqueue(MakeExecuteTask(std::move(spec), reclaimer_));
+  queue.Enqueue(MakeExecutionWork(std::move(spec), daemon_.devices.SpillerOf(device), reclaimer_));
   return serial;
 }
 
-Session::BufferPtr Session::InLayout(const BufferPtr& buffer, const Shape& shape,
-                                     const CallPtr& call) {
+std::shared_ptr<ExecutablePromise> Session::LoadInBackground(
+    compiler::Job job, backends::Device& device, const CallPtr& call,
+    std::shared_ptr<const FlatSignature> signature) {
+  auto executable = std::make_shared<ExecutablePromise>();
+  auto load = [self = shared_from_this(), job = std::move(job), &device,
+               signature = std::move(signature)]() -> ExecutablePromise::Outcome {
+    TD_ASSIGN_OR_RETURN(
+        const Compilation compilation,
+        self->daemon_.programs.Load(job, self->resources_, self->daemon_.devices.SpillerOf(device),
+                                    self->reclaimer_, ProgramLoader::For::kDaemon,
+                                    self->lifetime_.get_token()));
+    if (signature == nullptr || HasSameArrays(*signature, *compilation.loaded->signature()))
+      return compilation.loaded;
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "since the daemon has restarted, program %s takes or gives other arrays; compile it again",
+        wire::Quoted(signature->whole.name)));
+  };
+  daemon_.compile_threads.Submit(resources_.tenant, [call, executable, load = std::move(load)] {
+    executable->Set(UnlessOutOfMemory(load));
+  });
+  return executable;
+}
+
+BufferPtr Session::InLayout(const BufferPtr& buffer, const Shape& shape, const CallPtr& call) {
   if (SameMemoryOrder(*buffer->shape, shape)) return buffer;
   backends::Device& device = buffer->device;
   compiler::Job job = RelayoutJob(*buffer->shape, shape);
   if (relayout_programs_.size() >= kMaxRelayoutPrograms) relayout_programs_.clear();
-  std::shared_ptr<ProgramPromise>& cached = relayout_programs_[device.info().name + job.program];
-  if (cached == nullptr || (cached->is_set() && !cached->Peek()->ok())) {
-    const auto program = std::make_shared<ProgramPromise>();
-    daemon_.compile_threads.Submit(
-        resources_.tenant, [self = shared_from_this(), call, program, job, &device] {
-          const absl::StatusOr<Compilation> compilation = UnlessOutOfMemory([&] {
-            return self->daemon_.programs.Load(job, self->resources_, device, self->reclaimer_,
-                                               ProgramLoader::For::kDaemon,
-                                               self->lifetime_.get_token());
-          });
-          program->Set(compilation.ok() ? ProgramPromise::Outcome(compilation->loaded)
-                                        : compilation.status());
-        });
-    cached = program;  // Only now is it sure to be set.
-  }
+  std::shared_ptr<ExecutablePromise>& cached = relayout_programs_[device.info().name + job.program];
+  if (MustLoad(cached)) cached = LoadInBackground(std::move(job), device, call, nullptr);
   auto converted = std::make_shared<Buffer>(std::make_shared<Shape>(shape), device);
-  Enqueue(device, {.program = cached, .arguments = {{buffer}}, .results = {converted}});
+  converted->original = buffer;
+  Enqueue(device, {.executable = cached, .arguments = {{buffer}}, .results = {converted}});
   return converted;
 }
 

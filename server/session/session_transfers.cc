@@ -9,6 +9,7 @@
 #include "core/base/status_macros.h"
 #include "proto/wire/convert.h"
 #include "server/runtime/device_io.h"
+#include "server/runtime/out_of_memory.h"
 #include "server/session/session.h"
 
 namespace tensord::server {
@@ -19,8 +20,8 @@ constexpr int64_t kMaxBytesReservedEarly = int64_t{256} << 20;
 
 bool MayReserveEarly(const backends::Device& device, const backends::MemoryAccount& account,
                      const WorkQueue& queue, int64_t bytes) {
-  const int64_t free_bytes = std::min(device.info().memory_limit_bytes - device.memory_used_bytes(),
-                                      account.quota_bytes - account.used_bytes);
+  const int64_t free_bytes =
+      std::min(device.info().memory_limit_bytes - device.memory_used_bytes(), account.FreeQuota());
   return queue.bytes_reserved_early + bytes <= std::min(kMaxBytesReservedEarly, free_bytes / 8);
 }
 
@@ -31,20 +32,22 @@ absl::Status CheckRank(const v1::ArrayShape& shape, const ProgramLimits& limits)
       "the tensor has rank %d, more than the limit max-rank of %d", rank, limits.max_rank));
 }
 
-void FillFromRequest(Buffer& buffer, const MemoryPromise::Outcome& memory,
-                     const std::string& data) {
-  if (!memory.ok()) return buffer.Set(memory);
+void FillFromRequest(Buffer& buffer, absl::StatusOr<Hold> hold, const std::string& data) {
+  if (!hold.ok()) return buffer.Set(hold.status());
+  StorageRef storage(hold->storage());
   const absl::Status written =
-      data.empty() ? absl::OkStatus() : WritePieces({wire::AsBytes(data)}, buffer, **memory, 0);
-  written.ok() ? buffer.SetFilled(*memory) : buffer.Set(written);
+      data.empty() ? absl::OkStatus() : WritePieces({wire::AsBytes(data)}, *buffer.shape, *hold, 0);
+  hold = absl::CancelledError();  // It would keep the tensor from being donated.
+  written.ok() ? buffer.Set(std::move(storage)) : buffer.Set(written);
 }
 
-void FillFromDevice(Buffer& buffer, const MemoryPromise::Outcome& memory,
-                    const StoredTensor& source) {
-  if (!memory.ok()) return buffer.Set(memory);
-  const absl::Status copied =
-      CopyBetweenDevices(source, buffer.device, **memory, [&] { return buffer.is_set(); });
-  copied.ok() ? buffer.SetFilled(*memory) : buffer.Set(copied);
+absl::StatusOr<StorageRef> FillFromDevice(const Buffer& buffer, Storage& destination,
+                                          const StorageRef& source, Spiller& spiller,
+                                          const Reclaimer& reclaimer) {
+  const auto abandoned = [&] { return buffer.is_set(); };
+  TD_ASSIGN_OR_RETURN(const Hold hold, spiller.AwaitHold(reclaimer, destination, abandoned));
+  TD_RETURN_IF_ERROR(CopyBetweenDevices(source, hold, abandoned));
+  return StorageRef(hold.storage());
 }
 
 absl::Status FinishDownload(Transfers& transfers, uint64_t id, const StoredTensor& source,
@@ -63,38 +66,35 @@ absl::Status FinishDownload(Transfers& transfers, uint64_t id, const StoredTenso
 // Memory is taken in the order of requests, so that an upload finds free what earlier work has
 // released, and does not take what that work needs. While there is plenty it is taken at once
 // instead, so that the bytes can travel while the device computes.
-std::shared_ptr<MemoryPromise> Session::Reserve(backends::Device& device, int64_t bytes,
-                                                const CallPtr& call) {
-  auto reservation = std::make_shared<MemoryPromise>();
+void Session::Reserve(const Buffer& buffer, const CallPtr& call,
+                      std::function<void(absl::StatusOr<Hold>)> then) {
+  backends::Device& device = buffer.device;
+  const int64_t bytes = DeviceBytes(*buffer.shape);
+  Reservation reservation = {&daemon_.devices.SpillerOf(device), reclaimer_, bytes, call,
+                             std::move(then)};
   WorkQueue& queue = QueueOf(device);
-  const bool its_turn = queue.idle();
-  if (its_turn || MayReserveEarly(device, reclaimer_.AccountOn(device), queue, bytes)) {
-    if (auto memory = reclaimer_.Allocate(device, bytes); memory.ok()) {
-      reservation->Set(std::move(memory));
-      if (its_turn) return reservation;
-      queue.bytes_reserved_early += bytes;
-      queue.Enqueue(MakeWork([&queue, bytes, call](const absl::Status&) {
-        queue.bytes_reserved_early -= bytes;
-        return Progress::kDone;
-      }));
-      return reservation;
-    }
+  if (!queue.idle()) {
+    if (!MayReserveEarly(device, reclaimer_.AccountOn(device), queue, bytes))
+      return EnqueueReservation(queue, reservation);
+    queue.bytes_reserved_early += bytes;
+    queue.Enqueue(MakeWork(
+        [&queue, bytes, call](const absl::Status&) { queue.bytes_reserved_early -= bytes; }));
   }
-  queue.Enqueue(MakeWork([reservation, &queue, &device, bytes, call, reclaimer = reclaimer_,
-                          attempts = MemoryAttempts()](const absl::Status& aborted) mutable {
-    if (!aborted.ok() || call->answered()) {
-      // If it has been answered it has failed, and no other session may give way to it.
-      reservation->Set(aborted.ok() ? absl::CancelledError("the work was cancelled") : aborted);
-      return Progress::kDone;
-    }
-    MemoryPromise::Outcome memory = reclaimer.Allocate(device, bytes);
-    const std::optional<Progress> retry =
-        reclaimer.RetryInLane(queue, memory.status(), device, MemorySize::OfBlock(bytes), attempts);
-    if (retry) return *retry;
-    reservation->Set(std::move(memory));
-    return Progress::kDone;
-  }));
-  return reservation;
+  // Both allocating and writing may wait for a GPU.
+  AfterLock([this, &queue, reservation = std::move(reservation)] {
+    absl::StatusOr<Hold> hold = reservation.Allocate();
+    if (!absl::IsResourceExhausted(hold.status())) return reservation.then(std::move(hold));
+    const MutexLock lock(mutex_);
+    if (!reservation.call->answered()) EnqueueReservation(queue, reservation);
+  });
+}
+
+void Session::EnqueueReservation(WorkQueue& queue, const Reservation& reservation) {
+  const uint64_t serial = queue.next_serial();
+  queue.Enqueue(MakeReservationWork(reservation));
+  reservation.call->stop = [&queue, serial](const absl::Status& reason) {
+    queue.Cancel(serial, serial, reason);
+  };
 }
 
 void Session::ExpectFilling(uint64_t chosen_handle, const BufferPtr& buffer, const CallPtr& call,
@@ -131,43 +131,54 @@ absl::Status Session::Upload(v1::UploadRequest& request, const CallPtr& call) {
   ExpectFilling(request.tensor(), buffer, call, [](v1::Reply& reply) -> v1::TensorInfo& {
     return *reply.mutable_upload()->mutable_tensor();
   });
-  const std::shared_ptr<MemoryPromise> reservation =
-      Reserve(*device, DeviceBytes(*buffer->shape), call);
-  if (data_follows) {
-    transfers_->BeginUpload(call->id(), buffer, *reservation);
-  } else {
+  if (!data_follows) {
     resources_.traffic.uploaded += bytes;
-    reservation->OnSet([buffer, data = std::move(*request.mutable_data())](const auto& memory) {
-      FillFromRequest(*buffer, memory, data);
-    });
+    Reserve(*buffer, call,
+            [buffer, data = std::move(*request.mutable_data())](absl::StatusOr<Hold> hold) {
+              FillFromRequest(*buffer, std::move(hold), data);
+            });
+    return {};
   }
+  transfers_->BeginUpload(call->id(), buffer, daemon_.devices.SpillerOf(*device));
+  if (auto resumed = resumed_uploads_.extract(call->id())) {
+    transfers_->GiveStorage(call->id(), std::move(resumed.mapped()));
+    return {};
+  }
+  Reserve(*buffer, call,
+          [transfers = transfers_, id = call->id(), buffer](absl::StatusOr<Hold> hold) {
+            if (!hold.ok()) return buffer->Set(hold.status());
+            const std::shared_ptr<Storage> storage = hold->storage();
+            hold = absl::CancelledError();  // Each range takes a hold of its own.
+            transfers->GiveStorage(id, {storage});
+          });
   return {};
 }
 
 absl::Status Session::Download(const v1::DownloadRequest& request, const CallPtr& call) {
-  TD_ASSIGN_OR_RETURN(const BufferPtr buffer, handles_.FindTensor(request.tensor()));
+  TD_ASSIGN_OR_RETURN(const BufferPtr buffer, FindInput(request.tensor(), *call));
   const Shape& stored = *buffer->shape;
   const auto shape = std::make_shared<const Shape>(
       stored.element_type(), stored.dims(),
       request.has_layout() ? wire::FromProto(request.layout()) : Layout::RowMajor(stored.rank()));
   TD_RETURN_IF_ERROR(shape->Validate());
-  Observe(InLayout(buffer, *shape, call),
-          [call, shape, transfers = transfers_,
-           &device = buffer->device](const Buffer::Outcome& memory) {
-            if (!memory.ok()) return call->Fail(memory.status());
-            const StoredTensor source{shape, &device, *memory};
-            // Device::Read waits for the work itself.
-            call->Reply(
-                [transfers, id = call->id(), source](v1::Reply& reply) {
-                  return FinishDownload(*transfers, id, source, *reply.mutable_download());
-                },
-                /*waits_for_device=*/(*memory)->host_data() == nullptr);
-          });
+  const BufferPtr source = InLayout(buffer, *shape, call);
+  if (call->replay.request != nullptr) call->replay.inputs.back().buffer = source;
+  Observe(source, [call, shape, transfers = transfers_](const Buffer::Outcome& value) {
+    if (!value.ok()) return call->Fail(value.status());
+    const bool waits_for_device =
+        (*value)->tier() != Tier::kDevice || (*value)->device().info().backend != "cpu";
+    // Device::Read waits for the work itself.
+    call->Reply(
+        [transfers, id = call->id(), stored = StoredTensor{shape, *value}](v1::Reply& reply) {
+          return FinishDownload(*transfers, id, stored, *reply.mutable_download());
+        },
+        waits_for_device);
+  });
   return {};
 }
 
 absl::Status Session::Copy(const v1::CopyRequest& request, const CallPtr& call) {
-  TD_ASSIGN_OR_RETURN(const BufferPtr source, handles_.FindTensor(request.tensor()));
+  TD_ASSIGN_OR_RETURN(const BufferPtr source, FindInput(request.tensor(), *call));
   TD_ASSIGN_OR_RETURN(backends::Device* const device, daemon_.devices.Find(request.device()));
   const auto result = std::make_shared<Buffer>(source->shape, *device);
   result->producer_queue = source->producer_queue;
@@ -175,22 +186,32 @@ absl::Status Session::Copy(const v1::CopyRequest& request, const CallPtr& call) 
   ExpectFilling(request.result(), result, call, [](v1::Reply& reply) -> v1::TensorInfo& {
     return *reply.mutable_copy()->mutable_tensor();
   });
-  // On one device both share the memory, since a donation never overwrites what another holds.
-  const std::shared_ptr<MemoryPromise> reservation =
-      device == &source->device ? nullptr : Reserve(*device, DeviceBytes(*result->shape), call);
+  // On one device both share the storage, since a donation never overwrites what another needs.
+  using Destination = Promise<std::shared_ptr<Storage>>;
+  const auto destination = device == &source->device ? nullptr : std::make_shared<Destination>();
+  if (destination != nullptr) {
+    Reserve(*result, call, [destination](absl::StatusOr<Hold> hold) {
+      destination->Set(hold.ok() ? Destination::Outcome(hold->storage()) : hold.status());
+    });
+  }
   // The result is always set by a job. Setting it here would recurse down a chain of copies.
   const auto submit =
       std::bind_front(&JobThreads::Submit, &daemon_.copy_threads, std::cref(resources_.tenant));
-  Observe(source, [call, result, reservation, submit,
-                   &from = source->device](const Buffer::Outcome& value) {
-    if (!value.ok() || reservation == nullptr) {
-      return submit([call, result, value] { result->Set(value); });
-    }
-    reservation->OnSet([call, result, submit, stored = StoredTensor{result->shape, &from, *value}](
-                           const MemoryPromise::Outcome& memory) {
-      submit([call, result, stored, memory] { FillFromDevice(*result, memory, stored); });
-    });
-  });
+  const auto fill = [result, &spiller = daemon_.devices.SpillerOf(*device), reclaimer = reclaimer_](
+                        const StorageRef& value, const Destination::Outcome& storage) {
+    result->Set(storage.ok() ? UnlessOutOfMemory([&] {
+      return FillFromDevice(*result, **storage, value, spiller, reclaimer);
+    })
+                             : storage.status());
+  };
+  ObserveAndKeep(
+      source, *call, [call, result, destination, submit, fill](const Buffer::Outcome& value) {
+        if (!value.ok() || destination == nullptr)
+          return submit([call, result, value] { result->Set(value); });
+        destination->OnSet([call, submit, fill, value](const Destination::Outcome& storage) {
+          submit([call, fill, value, storage] { fill(*value, storage); });
+        });
+      });
   return {};
 }
 

@@ -15,10 +15,13 @@ namespace {
 // Only the pages that are used take memory.
 constexpr int64_t kSegmentBytes = int64_t{64} << 20;
 
+absl::Status Dropped() { return absl::UnavailableError("the session no longer has shared memory"); }
+
 }  // namespace
 
 absl::Status SharedSegment::SendTo(int socket) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
+  if (is_dropped_) return Dropped();
   if (!fd_.valid()) {
     TD_ASSIGN_OR_RETURN(Quota::Ticket ticket, segments_.TakeOne());
     FileDescriptor fd(memfd_create("tensord", MFD_CLOEXEC | MFD_ALLOW_SEALING));
@@ -35,10 +38,19 @@ absl::Status SharedSegment::SendTo(int socket) {
 }
 
 absl::StatusOr<std::span<std::byte>> SharedSegment::At(int64_t offset, int64_t size) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
+  if (is_dropped_) return Dropped();
   TD_RETURN_IF_ERROR(
       CheckRange(offset, size, std::ssize(mapping_.bytes()), "the session's shared memory"));
   return mapping_.bytes().subspan(offset, size);
+}
+
+void SharedSegment::Drop() {
+  const MutexLock lock(mutex_);
+  is_dropped_ = true;
+  mapping_ = {};
+  fd_ = FileDescriptor();
+  ticket_.reset();
 }
 
 }  // namespace tensord::server

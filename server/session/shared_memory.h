@@ -4,9 +4,9 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
-#include <mutex>
 #include <span>
 
+#include "core/base/mutex.h"
 #include "proto/wire/posix.h"
 #include "server/runtime/quota.h"
 
@@ -22,13 +22,17 @@ class SharedSegment {
   absl::Status SendTo(int socket);
   // Fails if the range is not inside the segment, or there is none.
   absl::StatusOr<std::span<std::byte>> At(int64_t offset, int64_t size);
+  // For a session that no call is using. From now on At gives UNAVAILABLE, upon which a client
+  // sends its bytes through the socket.
+  void Drop();
 
  private:
   Quota& segments_;
-  std::mutex mutex_;
-  Quota::Ticket ticket_;
-  FileDescriptor fd_;
-  wire::Mapping mapping_;
+  Mutex mutex_;
+  Quota::Ticket ticket_ ABSL_GUARDED_BY(mutex_);
+  FileDescriptor fd_ ABSL_GUARDED_BY(mutex_);
+  wire::Mapping mapping_ ABSL_GUARDED_BY(mutex_);
+  bool is_dropped_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace tensord::server

@@ -10,8 +10,10 @@ std::string AsHolder(const std::string& tenant) { return "tenant '" + tenant + "
 
 }  // namespace
 
-TenantResources::TenantResources(std::string name, const DaemonResources& daemon)
+TenantResources::TenantResources(std::string name, std::string owner_id,
+                                 const DaemonResources& daemon)
     : tenant(std::move(name)),
+      owner(std::move(owner_id)),
       sessions(AsHolder(tenant), "sessions", daemon.limits.sessions),
       calls(AsHolder(tenant), "open calls"),
       executables(AsHolder(tenant), "executables"),
@@ -24,13 +26,20 @@ TenantResources::TenantResources(std::string name, const DaemonResources& daemon
       loaded_programs(AsHolder(tenant), "loaded programs", daemon.limits.loaded_programs),
       loaded_bytes(AsHolder(tenant), "memory for loaded programs", daemon.limits.loaded_bytes),
       shared_segments(AsHolder(tenant), "shared memory", daemon.limits.shared_segments),
-      names(daemon.options.max_handles),
+      names(daemon.options.max_handles, daemon.state, owner),
       largest_program_bytes_(daemon.options.limits.max_program_bytes) {
   // Requests are counted before they can be refused, so another tenant's may exceed the whole.
   request_bytes.set_guarantee(daemon.limits.request_bytes->limit() / 8);
   for (const auto& device : daemon.devices.all()) {
     devices[device.get()].memory.holder = AsHolder(tenant);
+    devices[device.get()].storages = daemon.devices.SpillerOf(*device).storages();
   }
+}
+
+void TenantResources::NoteShared(const std::shared_ptr<Storage>& storage,
+                                 const std::shared_ptr<SessionHoldings>& holder) {
+  shared.Add(storage, holder->AmountsOfBlock(storage->device(), storage->size()), holder,
+             storage->owner()->session());
 }
 
 void TenantResources::Configure(const TenantSettings& settings) {

@@ -10,17 +10,22 @@
 #include "server/runtime/usage.h"
 #include "server/session/daemon_resources.h"
 #include "server/session/name_store.h"
+#include "server/session/tenant_settings.h"
 
 namespace tensord::server {
 
 // Thread-safe. It must outlive all work and memory of the tenant.
 struct TenantResources {
-  TenantResources(std::string name, const DaemonResources& daemon);
+  TenantResources(std::string name, std::string owner_id, const DaemonResources& daemon);
 
   void Configure(const TenantSettings& settings);
+  // Notes that `holder` has a storage that a name or another session may have too.
+  void NoteShared(const std::shared_ptr<Storage>& storage,
+                  const std::shared_ptr<SessionHoldings>& holder);
   DeviceUsage& On(const backends::Device& device) { return devices.at(&device); }
 
   const std::string tenant;
+  const std::string owner;  // Names it in the state folder.
   std::atomic<bool> admin = false;
   Quota sessions;
   Quota calls;  // In progress. It follows from the sessions that the tenant may have.

@@ -88,7 +88,7 @@ absl::Status ReadTensor(const WeightsFile& file, const SafetensorsEntry& entry,
 }
 
 absl::StatusOr<StoredTensors> LoadFile(const ServiceOptions& options, const std::string& name,
-                                       backends::Device& device, Reclaimer reclaimer,
+                                       Spiller& spiller, Reclaimer reclaimer,
                                        const std::stop_token& stop) {
   if (options.weights_dir.empty()) {
     return absl::FailedPreconditionError("the daemon was started without --weights-dir");
@@ -96,18 +96,24 @@ absl::StatusOr<StoredTensors> LoadFile(const ServiceOptions& options, const std:
   TD_ASSIGN_OR_RETURN(const WeightsFile file, OpenInside(options.weights_dir, name));
   TD_ASSIGN_OR_RETURN(const std::vector<SafetensorsEntry> entries, ReadIndex(file));
   StoredTensors tensors;
-  // No session gives way for one tensor unless all the rest then fit too.
-  MemorySize rest;
-  for (const SafetensorsEntry& entry : entries)
-    rest += MemorySize::OfBlock(entry.shape.byte_size());
-  for (const SafetensorsEntry& entry : entries) {
-    const int64_t bytes = entry.shape.byte_size();
-    TD_ASSIGN_OR_RETURN(std::shared_ptr<Memory> memory,
-                        reclaimer.KeepTrying(device, rest, stop,
-                                             [&] { return reclaimer.Allocate(device, bytes); }));
-    rest -= MemorySize::OfBlock(bytes);
-    TD_RETURN_IF_ERROR(ReadTensor(file, entry, device, *memory, stop));
-    tensors[entry.key] = {std::make_shared<Shape>(entry.shape), &device, std::move(memory)};
+  for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
+    const auto allocate = [&] {
+      return Storage::Allocate(reclaimer.holdings(), spiller.device(), entry->shape.byte_size());
+    };
+    absl::StatusOr<Hold> hold = allocate();
+    while (absl::IsResourceExhausted(hold.status())) {
+      // Nothing gives way for one tensor unless all the rest then fit too.
+      Need need = {.failure = hold.status()};
+      for (auto rest = entry; rest != entries.end(); ++rest)
+        need.new_blocks.push_back(rest->shape.byte_size());
+      TD_RETURN_IF_ERROR(
+          spiller.AwaitRoom(reclaimer, std::move(need), [&] { return stop.stop_requested(); }));
+      hold = allocate();
+    }
+    TD_RETURN_IF_ERROR(hold.status());
+    hold->storage()->NoteUse(Clock::now());
+    TD_RETURN_IF_ERROR(ReadTensor(file, *entry, spiller.device(), hold->memory(), stop));
+    tensors[entry->key] = {std::make_shared<Shape>(entry->shape), StorageRef(hold->storage())};
   }
   return tensors;
 }
@@ -115,9 +121,9 @@ absl::StatusOr<StoredTensors> LoadFile(const ServiceOptions& options, const std:
 }  // namespace
 
 absl::StatusOr<StoredTensors> LoadWeights(const ServiceOptions& options, const std::string& file,
-                                          backends::Device& device, Reclaimer reclaimer,
+                                          Spiller& spiller, Reclaimer reclaimer,
                                           std::stop_token stop) {
-  absl::StatusOr<StoredTensors> tensors = LoadFile(options, file, device, reclaimer, stop);
+  absl::StatusOr<StoredTensors> tensors = LoadFile(options, file, spiller, reclaimer, stop);
   if (tensors.ok()) return tensors;
   return absl::Status(tensors.status().code(), absl::StrCat("weights file ", wire::Quoted(file),
                                                             ": ", tensors.status().message()));

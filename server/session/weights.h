@@ -8,13 +8,13 @@
 
 #include "server/runtime/buffer.h"
 #include "server/runtime/options.h"
-#include "server/runtime/reclaimer.h"
+#include "server/runtime/spiller.h"
 
 namespace tensord::server {
 
 // Blocks. Neither `file` nor a link on its way can lead outside the folder.
 absl::StatusOr<StoredTensors> LoadWeights(const ServiceOptions& options, const std::string& file,
-                                          backends::Device& device, Reclaimer reclaimer,
+                                          Spiller& spiller, Reclaimer reclaimer,
                                           std::stop_token stop);
 
 }  // namespace tensord::server

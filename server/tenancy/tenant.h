@@ -1,4 +1,4 @@
-// Whoever owns some sessions and names. Sessions of one tenant may take memory from each other.
+// Whoever owns some sessions and names.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -7,8 +7,10 @@
 #include <chrono>
 #include <cstdint>
 #include <deque>
+#include <functional>
+#include <map>
 #include <memory>
-#include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -35,6 +37,14 @@ struct SessionRecord : std::enable_shared_from_this<SessionRecord> {
   std::shared_ptr<Mailbox> mailbox;
   SharedSegment shared_memory;
 
+  // How long after its last call its client may still be taken to be there.
+  Clock::duration patience{};
+
+  // A session that an earlier daemon saved is dormant until its client returns: its record stays in
+  // the state folder, and nothing of it changes.
+  Mutex waking;
+  std::optional<Inheritance::Session> dormant ABSL_GUARDED_BY(waking);
+
   // Guarded by the tenant's lock.
   int visits = 0;
   Clock::time_point last_visit;
@@ -46,20 +56,29 @@ struct SessionRecord : std::enable_shared_from_this<SessionRecord> {
 // A session's lease does not run while a call holds one of these.
 using Visit = std::shared_ptr<SessionRecord>;
 
+class Tenant;
+
 // What the sessions of all tenants have in common.
 struct SessionRegister {
-  explicit SessionRegister(SessionDirectory& all_tenants);
+  SessionRegister(SessionDirectory& all_tenants,
+                  std::function<std::vector<Tenant*>()> list_tenants);
 
   const std::string run;  // Starts the name of every session of this run of the daemon.
   SessionDirectory& directory;
   std::atomic<uint64_t> last_number = 0;
   std::atomic<bool> admits_new = true;
+  std::atomic<bool> is_stopping = false;  // Dormant sessions that end now keep their records.
+  const std::function<std::vector<Tenant*>()> tenants;
+  // Why the daemon before did not save each of these sessions. Set before any call is served.
+  std::map<std::string, std::string> unsaved;
+  Mutex reclaiming;  // Only one request at a time chooses sessions to end.
 };
 
 // Thread-safe. It must outlive its visits, and all work of its sessions.
 class Tenant final : public ReclaimSource {
  public:
-  Tenant(std::string name, DaemonResources& daemon, SessionRegister& all_sessions);
+  Tenant(std::string name, std::string owner, DaemonResources& daemon,
+         SessionRegister& all_sessions);
 
   TenantResources& resources() { return resources_; }
   // Ends the sessions that were reached with a credential that is no longer among the settings'.
@@ -79,9 +98,14 @@ class Tenant final : public ReclaimSource {
   // False if it has no session with this number, not even one whose work is still stopping.
   bool EndSession(uint64_t number, const std::string& reason);
   void EndAllSessions(const std::string& reason);
-  // Call it several times a second. It pauses the work of absent clients, ends the sessions whose
-  // lease has run out, and wakes the requests that wait for either.
+  // Call it several times a second. It pauses the work of absent clients, and ends the sessions
+  // whose lease has run out.
   void KeepHouse();
+
+  // Takes up what an earlier daemon left.
+  void Inherit(Inheritance inheritance);
+  // The sessions that are not dormant, each with the part of its record that is about its client.
+  std::vector<std::pair<std::shared_ptr<SessionRecord>, state::Session>> SessionsToSave();
 
   int64_t CountConnectedSessions();
   void Describe(v1::ListSessionsReply& reply);
@@ -100,10 +124,24 @@ class Tenant final : public ReclaimSource {
     std::weak_ptr<Mailbox> mailbox;
   };
 
+  struct Absentee {
+    Tenant* tenant;
+    std::shared_ptr<SessionRecord> record;
+    Clock::time_point last_visit;
+  };
+
   // tenant_absence.cc
   Retry Reclaim(uint64_t asking_session, Clock::time_point since,
                 const std::function<Shortage()>& measure) override;
-  void WakeLater(std::weak_ptr<WorkQueue> queue) override;
+  void HurryAbsentWork(const backends::Device& device, Clock::time_point since,
+                       int64_t missing_bytes) override;
+  // Ends `chosen`, of any tenants, unless a client has come back since `gone_since`.
+  static void GiveWay(const std::vector<Absentee>& chosen, const std::string& what,
+                      Clock::time_point gone_since);
+  // Of these tenants, the longest absent first. Those of others than this one have had their grace
+  // time.
+  std::vector<Absentee> AwaySince(const std::vector<Tenant*>& tenants, Clock::time_point time,
+                                  uint64_t except);
   Amounts HeldBy(Session& session, Mailbox* mailbox);
   // Of the sessions that have not ended.
   Holdings TakeStock();
@@ -118,27 +156,33 @@ class Tenant final : public ReclaimSource {
   // holds for one.
   bool End(const Records& records, const std::string& reason, const Filter& unless);
 
-  // These run under the lock.
-  bool Knows(const Credential& credential) const;
+  absl::StatusOr<Visit> VisitOrBegin(const std::string& name, const Credential& credential)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  // tenant_restart.cc. Before the first call of its client, if it is dormant.
+  absl::Status Wake(SessionRecord& record) ABSL_LOCKS_EXCLUDED(mutex_);
+  static absl::Status RemoveRecord(SessionRecord& record);
+
+  bool Knows(const Credential& credential) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<Visit> Add(const std::string& name, const v1::Hello& hello,
-                            const Credential& credential);
-  Visit BeginVisit(const std::shared_ptr<SessionRecord>& record);
+                            const Credential& credential) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::shared_ptr<SessionRecord> NewRecord(const std::string& name);
+  Visit BeginVisit(const std::shared_ptr<SessionRecord>& record)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   DaemonResources& daemon_;
   SessionRegister& all_sessions_;
   TenantResources resources_;
 
-  // Taken in this order, and before any session's lock.
-  std::mutex reclaiming_;
-  std::mutex mutex_;
-  std::vector<Credential> credentials_;
-  std::unordered_map<std::string, std::shared_ptr<SessionRecord>> sessions_;
-  std::vector<EndedSession> letting_go_;
-  std::vector<std::weak_ptr<WorkQueue>> lanes_to_wake_;
+  Mutex mutex_;
+  std::vector<Credential> credentials_ ABSL_GUARDED_BY(mutex_);
+  std::unordered_map<std::string, std::shared_ptr<SessionRecord>> sessions_ ABSL_GUARDED_BY(mutex_);
+  std::vector<EndedSession> letting_go_ ABSL_GUARDED_BY(mutex_);
   // The latest sessions to end, and why they did.
-  std::deque<std::pair<std::string, absl::Status>> ended_;
+  std::deque<std::pair<std::string, absl::Status>> ended_ ABSL_GUARDED_BY(mutex_);
 };
 
 absl::Status UnknownCaller();
+// `reason` completes "the session has ended: ".
+absl::Status SessionEnded(const std::string& reason);
 
 }  // namespace tensord::server

@@ -1,10 +1,11 @@
-// What becomes of a session whose client is away: its work pauses, it may have to give way to the
-// tenant's other sessions, and its lease runs out.
+// What becomes of a session whose client is away: its work pauses, it may have to give way to other
+// sessions, and its lease runs out.
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/time/time.h>
 
 #include <algorithm>
+#include <iterator>
 #include <unordered_set>
 #include <utility>
 
@@ -25,9 +26,8 @@ bool HasTimeLeft(const SessionRecord& record) {
   return record.visits > 0 || Clock::now() < record.last_visit + record.lease;
 }
 
-// The default session has no connection to lose, so its callers may well be alive.
 bool IsAwaySince(const SessionRecord& record, Clock::time_point time) {
-  return record.visits == 0 && !record.name.empty() && record.last_visit <= time;
+  return record.visits == 0 && record.last_visit + record.patience <= time;
 }
 
 bool HasAnyOf(const Amounts& held, const Amounts& missing) {
@@ -43,9 +43,10 @@ void Tenant::KeepHouse() {
     End({record}, absl::StrCat("its lease of ", lease, " ran out"), HasTimeLeft);
   }
   std::vector<EndedSession> forgotten;  // After the lock.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Clock::time_point now = Clock::now();
   for (const auto& [name, record] : sessions_) {
+    if (IsAwaySince(*record, now - daemon_.options.grace_time)) record->shared_memory.Drop();
     if (record->paused || !IsAwaySince(*record, now - kTimeUntilPause)) continue;
     record->paused = true;
     record->session->SetPaused(true);
@@ -55,14 +56,6 @@ void Tenant::KeepHouse() {
     const bool is_done = now > ended.time + kLongestRelease && !ended.session->HasWork();
     (is_done ? forgotten : letting_go_).push_back(std::move(ended));
   }
-  for (const std::weak_ptr<WorkQueue>& waiting : std::exchange(lanes_to_wake_, {})) {
-    if (const std::shared_ptr<WorkQueue> queue = waiting.lock()) queue->Wake();
-  }
-}
-
-void Tenant::WakeLater(std::weak_ptr<WorkQueue> queue) {
-  const std::lock_guard lock(mutex_);
-  lanes_to_wake_.push_back(std::move(queue));
 }
 
 Amounts Tenant::HeldBy(Session& session, Mailbox* mailbox) {
@@ -82,7 +75,7 @@ Holdings Tenant::TakeStock() {
   }
   std::unordered_set<const void*> named;
   for (const auto& [name, tensors] : resources_.names.List()) {
-    for (const auto& [key, tensor] : *tensors) named.insert(tensor.memory.get());
+    for (const auto& [key, tensor] : *tensors) named.insert(tensor.storage.get().get());
   }
   return resources_.shared.Apportion(std::move(own), named);
 }
@@ -102,12 +95,48 @@ std::vector<Amounts> Tenant::AboutToBeFreed(Clock::time_point ended_before) {
   return amounts;
 }
 
+std::vector<Tenant::Absentee> Tenant::AwaySince(const std::vector<Tenant*>& tenants,
+                                                Clock::time_point time, uint64_t except) {
+  std::vector<Absentee> away;
+  for (Tenant* tenant : tenants) {
+    const Clock::time_point latest =
+        tenant == this ? time : std::min(time, Clock::now() - daemon_.options.grace_time);
+    const MutexLock lock(tenant->mutex_);
+    for (const auto& [name, record] : tenant->sessions_) {
+      if (record->number != except && IsAwaySince(*record, latest))
+        away.push_back({tenant, record, record->last_visit});
+    }
+  }
+  std::ranges::sort(away, {}, &Absentee::last_visit);
+  return away;
+}
+
+void Tenant::GiveWay(const std::vector<Absentee>& chosen, const std::string& what,
+                     Clock::time_point gone_since) {
+  std::map<Tenant*, Records> by_tenant;
+  for (const Absentee& absentee : chosen) by_tenant[absentee.tenant].push_back(absentee.record);
+  const auto is_back = [&](const SessionRecord& record) {
+    return !IsAwaySince(record, gone_since);
+  };
+  for (const auto& [tenant, records] : by_tenant) {
+    if (!tenant->End(records,
+                     absl::StrCat("while it was disconnected, another session needed its ", what),
+                     is_back))
+      return;
+  }
+}
+
 Retry Tenant::Reclaim(uint64_t asking_session, Clock::time_point since,
                       const std::function<Shortage()>& measure) {
-  const std::lock_guard one_at_a_time(reclaiming_);
+  std::vector<Tenant*> tenants = all_sessions_.tenants();
+  const MutexLock one_at_a_time(all_sessions_.reclaiming);
   const Clock::duration reconnect_time = daemon_.options.reconnect_time;
   // The shortage is measured after this, so that nothing is missed that is freed in between.
-  const std::vector<Amounts> freeing = AboutToBeFreed(since + reconnect_time + kLongestRelease);
+  std::vector<Amounts> freeing;
+  for (Tenant* tenant : tenants) {
+    std::ranges::move(tenant->AboutToBeFreed(since + reconnect_time + kLongestRelease),
+                      std::back_inserter(freeing));
+  }
   const Shortage shortage = measure();
   if (shortage.missing.empty()) return Retry::kNow;
   if (std::ranges::any_of(freeing,
@@ -115,42 +144,78 @@ Retry Tenant::Reclaim(uint64_t asking_session, Clock::time_point since,
     return Retry::kLater;
   }
 
-  const auto is_other = [&](const SessionRecord& record) {
-    return record.number != asking_session;
+  // Of all else, every tenant has a share that others cannot take.
+  const auto is_short = [&](const auto& device) {
+    return shortage.missing.contains(device.get()) ||
+           shortage.missing.contains(ConstantsOn(*device));
   };
-  const auto away_since = [&](Clock::time_point time) {
-    return Select(
-        [&](const auto& record) { return is_other(record) && IsAwaySince(record, time); });
-  };
-  Records away = away_since(since);
+  if (std::ranges::none_of(daemon_.devices.all(), is_short)) tenants = {this};
+  std::vector<Absentee> away = AwaySince(tenants, since, asking_session);
   if (away.empty()) return Retry::kNever;
   // Its size follows from the number of named tensors.
-  const auto holdings =
-      UnlessOutOfMemory([&]() -> absl::StatusOr<Holdings> { return TakeStock(); });
+  const auto holdings = UnlessOutOfMemory([&]() -> absl::StatusOr<Holdings> {
+    Holdings all;
+    for (Tenant* tenant : tenants) {
+      if (std::ranges::count(away, tenant, &Absentee::tenant) > 0) all.merge(tenant->TakeStock());
+    }
+    return all;
+  });
   if (!holdings.ok()) return Retry::kNever;
-  const auto choose_from = [&](Records candidates) {
+  const auto choose_from = [&](std::vector<Absentee> candidates) {
     std::vector<uint64_t> numbers;
-    for (const auto& record : candidates) numbers.push_back(record->number);
+    for (const Absentee& candidate : candidates) numbers.push_back(candidate.record->number);
     const SessionSet chosen = ChooseSessionsToEnd(*holdings, numbers, shortage.missing);
-    std::erase_if(candidates, [&](const auto& record) { return !chosen.contains(record->number); });
+    std::erase_if(candidates,
+                  [&](const Absentee& each) { return !chosen.contains(each.record->number); });
     return candidates;
   };
   if (choose_from(std::move(away)).empty()) return Retry::kNever;
 
   // No session gives way to a request whose result may never be read.
   if (asking_session != kNoSession) {
-    if (Select(std::not_fn(is_other)).empty()) return Retry::kNever;
-    const auto asker_is_away = [&](const SessionRecord& record) {
-      return !is_other(record) && IsAwaySince(record, Clock::now());
+    const auto is_asker = [&](const SessionRecord& record) {
+      return record.number == asking_session;
     };
-    if (!Select(asker_is_away).empty()) return Retry::kLater;
+    if (Select(is_asker).empty()) return Retry::kNever;
+    const auto is_away = [&](const SessionRecord& record) {
+      return is_asker(record) && IsAwaySince(record, Clock::now());
+    };
+    if (!Select(is_away).empty()) return Retry::kLater;
   }
   const Clock::time_point gone_since = std::min(since, Clock::now() - reconnect_time);
-  const Records chosen = choose_from(away_since(gone_since));
+  const std::vector<Absentee> chosen = choose_from(AwaySince(tenants, gone_since, asking_session));
   if (chosen.empty()) return Retry::kLater;
-  End(chosen, absl::StrCat("while it was disconnected, another session needed its ", shortage.what),
-      [&](const SessionRecord& record) { return !IsAwaySince(record, gone_since); });
+  GiveWay(chosen, shortage.what, gone_since);
   return Retry::kNow;
+}
+
+void Tenant::HurryAbsentWork(const backends::Device& device, Clock::time_point since,
+                             int64_t missing_bytes) {
+  const Clock::time_point too_long_ago = Clock::now() - daemon_.options.grace_time;
+  const auto running_bytes = [&](const SessionRecord& record) -> int64_t {
+    return record.session->holdings().On(device).running_bytes;
+  };
+  Records overdue;
+  int64_t overdue_bytes = 0;
+  for (Tenant* tenant : all_sessions_.tenants()) {
+    const auto is_in_the_way = [&](const SessionRecord& record) {
+      return record.paused && running_bytes(record) > 0;
+    };
+    for (const auto& record : tenant->Select(is_in_the_way)) record->session->HurryWork(device);
+    if (since > too_long_ago) continue;
+    for (const auto& record : tenant->Select([&](const SessionRecord& each) {
+           return is_in_the_way(each) && IsAwaySince(each, too_long_ago);
+         })) {
+      overdue.push_back(record);
+      overdue_bytes += running_bytes(*record);
+    }
+  }
+  if (overdue.empty() || overdue_bytes < missing_bytes) return;
+  const auto largest = std::ranges::max_element(
+      overdue, {}, [&](const auto& record) { return running_bytes(*record); });
+  (*largest)->session->StopRunningWork(
+      device, absl::AbortedError("while its client was disconnected, the execution did not end in "
+                                 "time to give another session its memory"));
 }
 
 }  // namespace tensord::server

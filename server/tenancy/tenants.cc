@@ -1,6 +1,8 @@
 #include "server/tenancy/tenants.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
 #include <pwd.h>
 #include <unistd.h>
 
@@ -10,12 +12,17 @@
 #include "core/base/status_macros.h"
 #include "proto/settings/settings.h"
 #include "server/telemetry/log.h"
+#include "server/tenancy/tenants_file.h"
 
 namespace tensord::server {
 namespace {
 
 constexpr char kSharedTenantName[] = "default";
 constexpr char kNumberedUserPrefix[] = "uid-";
+// How the state folder names a tenant. Login names can change hands, so it has users by number.
+constexpr char kListedOwnerPrefix[] = "tenant:";
+constexpr char kUserOwnerPrefix[] = "user:";
+constexpr char kSharedOwner[] = "shared";
 // Tenants are never destroyed, and one person's containers can have 65,536 user ids.
 constexpr size_t kMaxUnixUsers = 4096;
 
@@ -35,30 +42,79 @@ std::optional<std::string> LoginName(uid_t user) {
 
 }  // namespace
 
-Tenants::Tenants(DaemonResources& daemon) : daemon_(daemon), sessions_(*this) {}
+Tenants::Tenants(DaemonResources& daemon)
+    : daemon_(daemon), sessions_(*this, [this] { return Current(); }) {}
 
 absl::Status Tenants::Reload() {
-  const std::string& path = daemon_.options.tenants_file;
-  if (path.empty()) return {};
-  TD_ASSIGN_OR_RETURN(const std::vector<TenantSettings> settings, ReadTenantsFile(path));
-  Configure(settings);
-  Log(LogLevel::kInfo, absl::StrCat("tenants in ", path, ": ", settings.size()));
+  if (const std::string& path = daemon_.options.tenants_file; !path.empty()) {
+    TD_ASSIGN_OR_RETURN(const std::vector<TenantSettings> settings, ReadTenantsFile(path));
+    Configure(settings);
+    Log(LogLevel::kInfo, absl::StrCat("tenants in ", path, ": ", settings.size()));
+  }
+  WarnOfUnclaimed();
   return {};
 }
 
 void Tenants::Configure(const std::vector<TenantSettings>& settings) {
-  const std::lock_guard lock(mutex_);
-  std::map<std::string, Tenant*> revoked = std::exchange(current_, {});
-  for (const TenantSettings& wanted : settings) {
-    const auto known = revoked.extract(wanted.name);
-    if (!known) all_.push_back(std::make_unique<Tenant>(wanted.name, daemon_, sessions_));
-    Tenant* tenant = current_[wanted.name] = known ? known.mapped() : all_.back().get();
-    tenant->Configure(wanted);
+  const MutexLock one_at_a_time(reloading_);
+  std::map<std::string, Tenant*> revoked;
+  std::vector<Tenant*> listed;
+  {
+    const MutexLock lock(mutex_);
+    revoked = std::exchange(current_, {});
+    for (const TenantSettings& wanted : settings) {
+      const auto known = revoked.extract(wanted.name);
+      if (!known)
+        all_.push_back(std::make_unique<Tenant>(wanted.name, kListedOwnerPrefix + wanted.name,
+                                                daemon_, sessions_));
+      listed.push_back(current_[wanted.name] = known ? known.mapped() : all_.back().get());
+      HandOverInheritance(*listed.back());
+    }
   }
+  // These may end sessions, and wait for the disk.
+  for (size_t i = 0; i < listed.size(); ++i) listed[i]->Configure(settings[i]);
   for (const auto& [name, tenant] : revoked) {
     tenant->Configure({});
-    tenant->resources().names.Clear();
+    tenant->resources().names.UnpublishAll();
   }
+}
+
+void Tenants::HandOverInheritance(Tenant& tenant) {
+  if (auto found = unclaimed_.extract(tenant.resources().owner))
+    tenant.Inherit(std::move(found.mapped()));
+}
+
+void Tenants::Inherit(StateFolder::Contents contents) {
+  sessions_.unsaved = std::move(contents.unsaved);
+  std::vector<std::string> owners;
+  for (const auto& [owner, inheritance] : contents.by_owner) owners.push_back(owner);
+  {
+    const MutexLock lock(mutex_);
+    unclaimed_ = std::move(contents.by_owner);
+  }
+  if (!daemon_.options.tenants_file.empty()) return;  // Reload hands them over.
+  for (absl::string_view owner : owners) {
+    uint32_t user = 0;
+    if (owner == kSharedOwner) SharedTenant();
+    if (absl::ConsumePrefix(&owner, kUserOwnerPrefix) && absl::SimpleAtoi(owner, &user))
+      TenantOfUser(user).IgnoreError();
+  }
+}
+
+void Tenants::WarnOfUnclaimed() {
+  const MutexLock lock(mutex_);
+  for (const auto& [owner, inheritance] : unclaimed_) {
+    Log(LogLevel::kWarning,
+        absl::StrCat("the state folder keeps ", inheritance.names.size(), " names and ",
+                     inheritance.sessions.size(), " sessions for ", wire::Quoted(owner),
+                     ", who is no tenant of this daemon"));
+  }
+}
+
+void Tenants::Stop(const std::string& reason) {
+  RefuseNewSessions();
+  sessions_.is_stopping = true;
+  for (Tenant* tenant : Current()) tenant->EndAllSessions(reason);
 }
 
 absl::StatusOr<Identity> Tenants::Identify(const wire::Caller& caller) {
@@ -90,11 +146,9 @@ absl::StatusOr<Identity> Tenants::FindInFile(const wire::Caller& caller) {
 }
 
 absl::StatusOr<Tenant*> Tenants::TenantOfUser(uint32_t user) {
-  std::unique_lock lock(mutex_);
-  if (by_unix_user_.contains(user)) return by_unix_user_[user];
-  lock.unlock();
+  if (const MutexLock lock(mutex_); by_unix_user_.contains(user)) return by_unix_user_[user];
   const std::optional<std::string> login = LoginName(user);
-  lock.lock();
+  const MutexLock lock(mutex_);
   if (by_unix_user_.contains(user)) return by_unix_user_[user];
   const bool admin = user == 0 || user == geteuid();
   if (!admin && by_unix_user_.size() >= kMaxUnixUsers) {
@@ -104,23 +158,27 @@ absl::StatusOr<Tenant*> Tenants::TenantOfUser(uint32_t user) {
   }
   const bool has_own_name = login && !current_.contains(*login);
   return by_unix_user_[user] =
-             AddUnlisted(has_own_name ? *login : absl::StrCat(kNumberedUserPrefix, user), admin);
+             AddUnlisted(has_own_name ? *login : absl::StrCat(kNumberedUserPrefix, user),
+                         absl::StrCat(kUserOwnerPrefix, user), admin);
 }
 
 Tenant* Tenants::SharedTenant() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = current_.find(kSharedTenantName);
-  return found != current_.end() ? found->second : AddUnlisted(kSharedTenantName, /*admin=*/false);
+  return found != current_.end() ? found->second
+                                 : AddUnlisted(kSharedTenantName, kSharedOwner, /*admin=*/false);
 }
 
-Tenant* Tenants::AddUnlisted(const std::string& name, bool admin) {
-  Tenant* tenant = all_.emplace_back(std::make_unique<Tenant>(name, daemon_, sessions_)).get();
+Tenant* Tenants::AddUnlisted(const std::string& name, const std::string& owner, bool admin) {
+  Tenant* tenant =
+      all_.emplace_back(std::make_unique<Tenant>(name, owner, daemon_, sessions_)).get();
+  HandOverInheritance(*tenant);
   tenant->Configure({.name = name, .credentials = {Credential()}, .admin = admin});
   return current_[name] = tenant;
 }
 
 std::vector<Tenant*> Tenants::Current() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<Tenant*> tenants;
   for (const auto& [name, tenant] : current_) tenants.push_back(tenant);
   return tenants;
@@ -129,7 +187,7 @@ std::vector<Tenant*> Tenants::Current() {
 void Tenants::KeepHouse() {
   std::vector<Tenant*> tenants;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& tenant : all_) tenants.push_back(tenant.get());
   }
   for (Tenant* tenant : tenants) tenant->KeepHouse();

@@ -15,9 +15,22 @@ void AddDeviceMetrics(backends::Device& device, MetricSnapshot& out) {
           device.memory_used_bytes());
 }
 
+void AddPlaceMetrics(const char* place, int64_t used, int64_t limit, MetricSnapshot& out) {
+  out.Add("tensord_spill_used_bytes", "Of the host's memory for spilling, or of the state folder",
+          {{"place", place}}, used);
+  out.Add("tensord_spill_limit_bytes", "What that place may hold", {{"place", place}}, limit);
+}
+
 void AddUsageMetrics(const DeviceUsage& usage, const MetricSnapshot::Labels& labels,
                      MetricSnapshot& out) {
   out.Add("tensord_memory_used_bytes", "A tenant's memory", labels, usage.memory.used_bytes);
+  for (const auto& [place, bytes] :
+       {std::pair("host", &usage.host_bytes), std::pair("disk", &usage.disk_bytes)}) {
+    MetricSnapshot::Labels with_place = labels;
+    with_place.push_back({"place", place});
+    out.Add("tensord_spilled_bytes", "A tenant's tensors that are not on their device", with_place,
+            *bytes);
+  }
   if (const int64_t quota = usage.memory.quota_bytes; quota != kNoQuota) {
     out.Add("tensord_memory_quota_bytes", "A tenant's quota of memory", labels, quota);
   }
@@ -51,8 +64,14 @@ void AddTenantMetrics(Tenant& tenant, const OwnedDevices& devices, MetricSnapsho
 
 }  // namespace
 
-MetricFamilies CollectUsage(const OwnedDevices& devices, const std::vector<Tenant*>& tenants) {
+MetricFamilies CollectUsage(const DaemonResources& daemon, const std::vector<Tenant*>& tenants) {
   MetricSnapshot snapshot;
+  const OwnedDevices& devices = daemon.devices.all();
+  const HostMemory* host = daemon.devices.host_memory();
+  AddPlaceMetrics("host", host ? host->used_bytes() : 0, host ? host->limit_bytes() : 0, snapshot);
+  const StateFolder* disk = daemon.state;
+  AddPlaceMetrics("disk", disk ? disk->space().used() : 0, disk ? disk->space().limit() : 0,
+                  snapshot);
   for (const auto& device : devices) AddDeviceMetrics(*device, snapshot);
   for (Tenant* tenant : tenants) AddTenantMetrics(*tenant, devices, snapshot);
   return std::move(snapshot.families);

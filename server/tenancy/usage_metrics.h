@@ -9,6 +9,6 @@
 
 namespace tensord::server {
 
-MetricFamilies CollectUsage(const OwnedDevices& devices, const std::vector<Tenant*>& tenants);
+MetricFamilies CollectUsage(const DaemonResources& daemon, const std::vector<Tenant*>& tenants);
 
 }  // namespace tensord::server

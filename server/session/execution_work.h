@@ -9,26 +9,30 @@
 
 #include "server/runtime/buffer.h"
 #include "server/runtime/executor.h"
-#include "server/runtime/reclaimer.h"
+#include "server/runtime/spiller.h"
+#include "server/session/call.h"
 #include "server/session/programs.h"
 
 namespace tensord::server {
 
-class Exchange;
-
 struct ExecutionArgument {
-  std::shared_ptr<Buffer> buffer;
+  BufferPtr buffer;
   bool donated = false;
   // If `buffer` is a copy in the parameter's layout and is donated: the tensor that was passed.
-  std::shared_ptr<Buffer> donated_original;
+  BufferPtr donated_original;
 };
 
 // The arguments' shapes and devices have been checked.
 struct ExecutionSpec {
-  std::shared_ptr<ProgramPromise> program;
+  // These two are null if it is the daemon that wants the execution.
+  CallPtr call;
+  std::shared_ptr<Program> program;
+  bool has_chosen_handles = false;  // The client has picked those of the results.
+
+  std::shared_ptr<ExecutablePromise> executable;
   bool brief = false;
   std::vector<ExecutionArgument> arguments;
-  std::vector<std::shared_ptr<Buffer>> results;
+  std::vector<BufferPtr> results;
   uint64_t seed = 0;
   std::shared_ptr<Exchange> exchange;  // If the program has channels.
   std::shared_ptr<Profile> profile;    // If it is set, it is filled in before `done`.
@@ -36,7 +40,10 @@ struct ExecutionSpec {
   std::function<void(const absl::Status&)> done;
 };
 
-// The task takes all its memory before it consumes any donated argument.
-std::unique_ptr<Work> MakeExecuteTask(ExecutionSpec spec, Reclaimer reclaimer);
+// The work takes all its memory before it consumes any donated argument.
+std::unique_ptr<Work> MakeExecutionWork(ExecutionSpec spec, Spiller& spiller, Reclaimer reclaimer);
+
+// Null for other work.
+const ExecutionSpec* SpecOf(const Work& work);
 
 }  // namespace tensord::server

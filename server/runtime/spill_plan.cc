@@ -1,0 +1,128 @@
+#include "server/runtime/spill_plan.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "server/telemetry/log.h"
+
+namespace tensord::server {
+namespace {
+
+// Longer than a busy client's pause between two executions.
+constexpr std::chrono::milliseconds kTimeUntilIdle{250};
+
+// False if the place is at fault.
+bool CanStillUse(const char* place, const absl::Status& outcome) {
+  if (outcome.ok() || absl::IsAborted(outcome)) return true;
+  Log(LogLevel::kWarning, absl::StrCat("cannot spill to ", place, ": ", outcome.message()));
+  return false;
+}
+
+}  // namespace
+
+SpillPlan::SpillPlan(const StorageList& storages, SessionHoldings& asker,
+                     const backends::Device& device,
+                     const std::vector<std::shared_ptr<Storage>>& inputs, SpillPlaces places)
+    : places_(std::move(places)) {
+  if (places_.disk != nullptr) places_.disk->Sweep();
+  const Clock::time_point now = Clock::now();
+  int64_t scratch_bytes = 0;
+  for (std::shared_ptr<Storage>& storage : storages.Snapshot()) {
+    const Tier tier = storage->tier();
+    if (tier == Tier::kDisk || storage->size() == 0 ||
+        std::ranges::binary_search(inputs, storage)) {
+      continue;
+    }
+    if (tier == Tier::kDevice) free_at_best_ += storage->size();
+    if (storage->use() == Storage::Use::kScratch) {
+      scratch_bytes += storage->size();
+      continue;
+    }
+    SessionHoldings& owner = *storage->owner();
+    const Clock::time_point owner_used = owner.On(device).last_use;
+    const Clock::time_point used = storage->last_use();
+    // Another session may be using a tensor that this one published.
+    const bool is_deserted = owner.is_absent() && used <= owner_used;
+    const bool is_protected = &owner != &asker && now < owner.On(device).protected_until.load() &&
+                              now < owner_used + kTimeUntilIdle;
+    const bool is_busy = storage->is_held() || is_protected;
+    (tier == Tier::kDevice ? on_device_ : on_host_)
+        .push_back({std::move(storage),
+                    {is_deserted ? Clock::time_point::min() : std::max(owner_used, used), used},
+                    is_busy});
+  }
+  std::ranges::sort(on_device_, {}, &Candidate::rank);
+  std::ranges::sort(on_host_, {}, &Candidate::rank);
+  // The asker's own running work may be waiting for this request, through a callback.
+  const int64_t own_bytes = asker.On(device).running_bytes;
+  free_now_ = CountPlaceable(/*with_busy=*/false);
+  free_later_ = std::max(free_now_, CountPlaceable(/*with_busy=*/true) + scratch_bytes - own_bytes);
+  free_at_best_ = std::max(free_later_, free_at_best_ - own_bytes);
+}
+
+int64_t SpillPlan::HostRoom() const {
+  return places_.host == nullptr ? 0 : places_.host->limit_bytes() - places_.host->used_bytes();
+}
+
+int64_t SpillPlan::DiskRoom() const {
+  return places_.disk == nullptr ? 0 : places_.disk->space().Room(DiskUse::kSpilling);
+}
+
+int64_t SpillPlan::CountPlaceable(bool with_busy) const {
+  int64_t host_room = HostRoom();
+  int64_t disk_room = DiskRoom();
+  int64_t placed = 0;
+  for (const Candidate& candidate : on_device_) {
+    if (candidate.is_busy && !with_busy) continue;
+    const int64_t size = candidate.storage->size();
+    if (size <= host_room) {
+      host_room -= size;
+    } else if (places_.disk == nullptr || candidate.storage->extent() == nullptr) {
+      if (SpillFile::SpaceFor(size) > disk_room) continue;
+      disk_room -= SpillFile::SpaceFor(size);
+    }
+    placed += size;
+  }
+  return placed;
+}
+
+SpillPlaces SpillPlan::Spill(int64_t bytes, const std::atomic<bool>& is_cancelled) {
+  for (Candidate& candidate : on_device_) {
+    if (bytes <= 0 || is_cancelled) break;
+    if (candidate.is_busy) continue;
+    Storage& storage = *candidate.storage;
+    MakeRoomOnHost(candidate);
+    if (MoveToHost(storage) || MoveToDisk(storage)) bytes -= storage.size();
+    candidate.storage.reset();
+  }
+  return places_;
+}
+
+void SpillPlan::MakeRoomOnHost(const Candidate& candidate) {
+  const int64_t size = candidate.storage->size();
+  if (places_.host == nullptr || size > places_.host->limit_bytes()) return;
+  while (size > HostRoom() && next_on_host_ < on_host_.size() &&
+         on_host_[next_on_host_].rank < candidate.rank) {
+    MoveToDisk(*on_host_[next_on_host_++].storage);
+  }
+}
+
+bool SpillPlan::MoveToHost(Storage& storage) {
+  if (storage.size() > HostRoom()) return false;
+  const absl::Status moved = storage.MoveToHost(places_.host);
+  if (!CanStillUse("the host's memory", moved)) places_.host = nullptr;
+  return moved.ok();
+}
+
+bool SpillPlan::MoveToDisk(Storage& storage) {
+  if (places_.disk == nullptr ||
+      (storage.extent() == nullptr && SpillFile::SpaceFor(storage.size()) > DiskRoom())) {
+    return false;
+  }
+  const absl::Status moved = storage.MoveToDisk(places_.disk->spill_file());
+  if (!CanStillUse("the state folder", moved)) places_.disk = nullptr;
+  return moved.ok();
+}
+
+}  // namespace tensord::server
