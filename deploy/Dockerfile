@@ -73,14 +73,15 @@ ENV TENSORD_DEVICE_LIBRARY=/opt/amdgcn/bitcode
 FROM runtime-${BACKEND}
 COPY --from=programs /tensord /opt/tensord
 RUN groupadd --gid 747 tensord && useradd --system --uid 747 --gid 747 tensord \
-    && install -d -o tensord -g tensord -m 700 /var/cache/tensord /etc/tensord/secrets
+    && install -d -o tensord -g tensord -m 700 /var/lib/tensord /var/cache/tensord /etc/tensord/secrets
 ENV PATH=/opt/tensord/bin:/usr/local/bin:/usr/bin:/bin \
     TENSORD_LISTEN=0.0.0.0:7470 \
     TENSORD_HEALTH_LISTEN=127.0.0.1:7471 \
     TENSORD_SECRETS_DIR=/etc/tensord/secrets \
+    TENSORD_STATE_DIR=/var/lib/tensord \
     TENSORD_CACHE_DIR=/var/cache/tensord
 USER 747:747
-VOLUME /var/cache/tensord /etc/tensord/secrets
+VOLUME /var/lib/tensord /var/cache/tensord /etc/tensord/secrets
 EXPOSE 7470
 HEALTHCHECK CMD ["tensord", "health", "127.0.0.1:7471"]
 ENTRYPOINT ["tensord"]

@@ -10,13 +10,14 @@ services:
       args:
         BACKEND: ${BACKEND:-cpu}
     restart: unless-stopped
-    stop_grace_period: 20s
+    stop_grace_period: 330s # More than --drain-time and --save-time together.
     environment:
       TENSORD_METRICS_LISTEN: 0.0.0.0:9470
     ports:
       - 7470:7470
     volumes:
       - secrets:/etc/tensord/secrets
+      - state:/var/lib/tensord
       - cache:/var/cache/tensord
     read_only: true
     tmpfs:
@@ -38,5 +39,6 @@ services:
 
 volumes:
   secrets:
+  state:
   cache:
   metrics:

@@ -15,11 +15,15 @@ spec:
       automountServiceAccountToken: false
       # A Service's variables would begin with TENSORD_, as the daemon's flags do.
       enableServiceLinks: false
+      # More than --drain-time and --save-time together, so that the daemon can save its sessions.
+      terminationGracePeriodSeconds: 330
       securityContext:
         runAsNonRoot: true
         runAsUser: 747
         runAsGroup: 747
         fsGroup: 747
+        # Otherwise each start would open the state folder's files to the group.
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -68,6 +72,8 @@ spec:
             - name: secrets
               mountPath: /etc/tensord/secrets
               readOnly: true
+            - name: state
+              mountPath: /var/lib/tensord
             - name: cache
               mountPath: /var/cache/tensord
             - name: tmp
@@ -80,6 +86,14 @@ spec:
         - name: tmp
           emptyDir: {}
   volumeClaimTemplates:
+    # docs/state.md says how much it needs. The GPU overlays enlarge the first of these.
+    - metadata:
+        name: state
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests:
+            storage: 100Gi
     - metadata:
         name: cache
       spec:

@@ -26,3 +26,10 @@ patches:
                 resources:
                   limits:
                     nvidia.com/gpu: 1
+  # Room in the state folder to save a full GPU of 80 GiB.
+  - target:
+      kind: StatefulSet
+    patch: |-
+      - op: replace
+        path: /spec/volumeClaimTemplates/0/spec/resources/requests/storage
+        value: 500Gi
