@@ -30,9 +30,10 @@ void BulkUnderTls(const Settings& settings);
 void ManyTensors(const Settings& settings);
 void MemoryToMoveATensor(const Settings& settings);
 
-// soak_case.cc starts this program again with the flag, a profile and a seed.
 void Soak(const Settings& settings);
+void SoakWithRestarts(const Settings& settings);
+// soak_case.cc starts this program again with the flag and this function's arguments.
 inline constexpr char kSoakClientFlag[] = "--soak-client";
-int RunSoakClient(const std::string& profile, unsigned seed);
+int RunSoakClient(const std::string& profile, unsigned seed, bool may_lose_session);
 
 }  // namespace tensord::bench

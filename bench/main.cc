@@ -30,6 +30,7 @@ constexpr Case kCases[] = {
     {"sharing", CallsBesideEndlessWork},
     {"neighbours", CallsBesideNeighbours},
     {"soak", Soak},
+    {"soak-restarts", SoakWithRestarts},
 };
 
 int RunBenchmark(int argc, char** argv) {
@@ -39,10 +40,10 @@ int RunBenchmark(int argc, char** argv) {
   CLI::App app("Measures calls and transfers beside their baselines, on daemons that it starts.");
   app.add_option("--device", settings.device,
                  "The device to use (default: the first GPU, or cpu:0)");
-  app.add_option("--only", chosen, "The cases to run (default: all but soak)")
+  app.add_option("--only", chosen, "The cases to run (default: all but the soaks)")
       ->delimiter(',')
       ->check(CLI::IsMember(std::vector(chosen)));
-  std::erase(chosen, "soak");
+  std::erase_if(chosen, [](const std::string& name) { return name.starts_with("soak"); });
   app.add_option("--rounds", settings.rounds, "Samples of each time")->check(CLI::Range(1, 1000));
   app.add_option("--shrink", settings.shrink, "Divide sizes and counts by this")
       ->check(CLI::Range(1, 1 << 20));
@@ -70,8 +71,8 @@ int main(int argc, char** argv) {
   if (argc == 3 && std::string(argv[1]) == tensord::bench::kPeerFlag) {
     return tensord::bench::RunPeer(argv[2]);
   }
-  if (argc == 4 && std::string(argv[1]) == tensord::bench::kSoakClientFlag) {
-    return tensord::bench::RunSoakClient(argv[2], std::stoul(argv[3]));
+  if (argc == 5 && std::string(argv[1]) == tensord::bench::kSoakClientFlag) {
+    return tensord::bench::RunSoakClient(argv[2], std::stoul(argv[3]), std::stoi(argv[4]) != 0);
   }
   return tensord::bench::RunBenchmark(argc, argv);
 }

@@ -14,7 +14,9 @@ namespace tensord::bench {
 namespace {
 
 // A cut in the handshake, a lease that ran out on a crowded machine, or a fault of SoakFaults.
-struct SessionLost {};
+struct SessionLost {
+  Status cause;
+};
 
 // Of the faults, only those that the system causes may reach other tenants than the troublemaker.
 bool IsSystemsRefusal(const Status& status) {
@@ -27,7 +29,7 @@ void Expect(const Status& status, StatusCode expected = StatusCode::kOk) {
   if (status.code() == expected) return;
   if (status.code() == StatusCode::kUnavailable ||
       status.code() == StatusCode::kFailedPrecondition || IsSystemsRefusal(status)) {
-    throw SessionLost();
+    throw SessionLost{status};
   }
   Require(false, "expected " + std::string(Name(expected)) + ", got " + status.ToString());
 }
@@ -40,13 +42,13 @@ T Got(Result<T> result) {
 
 class SoakClient {
  public:
-  SoakClient(const std::string& profile, std::mt19937& random)
-      : client_(Got(Client::Connect({.address = profile}))), random_(random) {}
+  SoakClient(Client client, std::mt19937& random) : client_(std::move(client)), random_(random) {}
 
   void DoSomething() {
     using Action = void (SoakClient::*)();
-    constexpr Action kActions[] = {&SoakClient::Count, &SoakClient::Count, &SoakClient::Publish,
-                                   &SoakClient::GiveUp, &SoakClient::AskForTheImpossible};
+    constexpr Action kActions[] = {&SoakClient::Count,   &SoakClient::Count,
+                                   &SoakClient::Publish, &SoakClient::Keep,
+                                   &SoakClient::GiveUp,  &SoakClient::AskForTheImpossible};
     (this->*kActions[random_() % std::size(kActions)])();
   }
 
@@ -77,6 +79,13 @@ class SoakClient {
     Check(x, values);
   }
 
+  // Meanwhile it may have been spilled or saved.
+  void Keep() {
+    if (!kept_values_.empty()) Check(kept_, kept_values_);
+    kept_values_ = SomeValues();
+    kept_ = Upload(kept_values_);
+  }
+
   // The tenant's other clients replace the name too, so any run of numbers is right.
   void Publish() {
     Expect(client_.Publish("shared", {{"x", Upload(SomeValues())}}));
@@ -103,19 +112,25 @@ class SoakClient {
 
   const Client client_;
   std::mt19937& random_;
+  std::vector<int32_t> kept_values_;
+  Tensor kept_;
 };
 
 }  // namespace
 
-int RunSoakClient(const std::string& profile, unsigned seed) {
+int RunSoakClient(const std::string& profile, unsigned seed, bool may_lose_session) {
   for (std::mt19937 random(seed);;) {
+    bool had_session = false;
     try {
-      for (SoakClient client(profile, random); random() % 50 != 0;) {
+      SoakClient client(Got(Client::Connect({.address = profile})), random);
+      for (had_session = true; random() % 50 != 0;) {
         client.DoSomething();
         std::cout << '.' << std::flush;
       }
-    } catch (const SessionLost&) {
-      continue;
+    } catch (const SessionLost& lost) {
+      if (may_lose_session || !had_session) continue;
+      std::cerr << "soak client " << seed << ": " << lost.cause.ToString() << '\n';
+      return 1;
     } catch (const std::runtime_error& failure) {
       std::cerr << "soak client " << seed << ": " << failure.what() << '\n';
       return 1;

@@ -63,6 +63,11 @@ int64_t MemoryPool::used_bytes() const {
   return used_bytes_;
 }
 
+void MemoryPool::CountOthersUse(int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  used_bytes_ += bytes;
+}
+
 void MemoryPool::Trim() {
   decltype(free_blocks_) classes;
   {

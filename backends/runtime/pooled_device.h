@@ -29,6 +29,7 @@ class PooledDevice : public Device {
     return pool_.Allocate(bytes, account, check);
   }
   int64_t memory_used_bytes() const override { return pool_.used_bytes(); }
+  void CountOthersUse(int64_t bytes) override { pool_.CountOthersUse(bytes); }
   void Trim() override { pool_.Trim(); }
   void TrimUnused() override { pool_.TrimUnused(); }
   absl::StatusOr<Loaded> Load(std::shared_ptr<const Plan> plan, MemoryAccount* account) final;

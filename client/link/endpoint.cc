@@ -122,4 +122,10 @@ bool IsRefusal(const absl::Status& status) {
          absl::StrContains(status.message(), std::generic_category().message(ENOENT));
 }
 
+bool IsHangUp(const absl::Status& status) {
+  return absl::StrContains(status.message(), "Socket closed") ||
+         absl::StrContains(status.message(), std::generic_category().message(ECONNRESET)) ||
+         absl::StrContains(status.message(), std::generic_category().message(EPIPE));
+}
+
 }  // namespace tensord::client

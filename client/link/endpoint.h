@@ -41,6 +41,8 @@ struct Endpoint {
 bool IsLinkFailure(const absl::Status& status);
 // Whether the machine answered that nothing listens at the address.
 bool IsRefusal(const absl::Status& status);
+// The connection was accepted and then closed, as by a tunnel or a proxy that finds no daemon.
+bool IsHangUp(const absl::Status& status);
 
 // The pauses between attempts to reach a daemon. The first attempt has none.
 class Backoff {

@@ -22,6 +22,8 @@ constexpr std::chrono::seconds kGoodbyeTime{1};
 constexpr std::chrono::seconds kRefusalPatience{3};
 // Of a daemon that saves its sessions. It may have said so while the link was broken.
 constexpr std::chrono::seconds kUnannouncedRestartPatience{20};
+// A proxy that hangs up may only have lost its way to the daemon for a while.
+constexpr std::chrono::seconds kHangUpPatience{60};
 // A batch goes out before the tick once it has the first size, if the stream has nothing else to
 // write, and at the second in any case.
 constexpr int64_t kWorthAMessageBytes = 2 << 10;
@@ -295,9 +297,10 @@ void SessionLink::Reconnect(Lock& lock) {
                            absl::StrFormat("%s, and the session's lease of %s has run out", cause,
                                            absl::FormatDuration(absl::FromChrono(lease))))));
     }
-    if (!refused || is_restarting_) refused_since = now;
-    const auto patience =
-        welcome_.saves_sessions() ? kUnannouncedRestartPatience : kRefusalPatience;
+    if (!(refused || IsHangUp(failure)) || is_restarting_) refused_since = now;
+    const auto patience = !refused                    ? kHangUpPatience
+                          : welcome_.saves_sessions() ? kUnannouncedRestartPatience
+                                                      : kRefusalPatience;
     if (now - refused_since > patience && outage_.ok()) {
       // It may only be a tunnel that has closed, so the session is kept for the rest of its lease.
       outage_ = endpoint_.Blame(absl::UnavailableError(cause));

@@ -110,7 +110,7 @@ absl::Status ServeUntilStopped(Service& service, GrpcServer& server, const Signa
     }
     if (absl::Status health = service.CheckDevices(); !health.ok()) {
       server.ReportNotServing();
-      service.Shutdown(absl::StrCat(health.message(), ", and all tensors are lost"));
+      service.Shutdown(absl::StrCat(health.message(), ", and all sessions' tensors are lost"));
       std::this_thread::sleep_for(kLastWordsTime);
       return health;
     }

@@ -4,6 +4,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "backends/runtime/host.h"
 #include "proto/wire/protocol.h"
@@ -18,6 +19,12 @@ constexpr size_t kMaxBackendNameBytes = 32;
 
 DeviceSet::DeviceSet(const OwnedDevices& devices, const ServiceOptions& options, StateFolder* state)
     : devices_(devices), faults_(options.device_faults) {
+  // Unless their memory is set, CPU devices may take most of the host's.
+  std::vector<backends::Device*> sharing_the_host;
+  for (const auto& device : devices_) {
+    if (device->info().backend == "cpu" && options.backends.device_memory_bytes == 0)
+      sharing_the_host.push_back(device.get());
+  }
   // CPU devices share one pool of threads, which is quickest when one thread enters it.
   std::shared_ptr<Executor> cpu;
   for (const auto& device : devices_) {
@@ -28,11 +35,14 @@ DeviceSet::DeviceSet(const OwnedDevices& devices, const ServiceOptions& options,
     const bool spills_to_host = pinned != nullptr;
     if (spills_to_host && host_memory_ == nullptr) {
       host_memory_ = std::make_shared<HostMemory>(
-          options.host_memory_bytes.value_or(backends::UsableMemoryBytes() / 2), std::move(pinned));
+          options.host_memory_bytes.value_or(backends::UsableMemoryBytes() / 2), std::move(pinned),
+          sharing_the_host);
     }
-    spillers_[device.get()] = std::make_unique<Spiller>(
-        *device, SpillPlaces{spills_to_host ? host_memory_ : nullptr, state}, options.grace_time,
-        spill_threads_);
+    spillers_[device.get()] =
+        std::make_unique<Spiller>(*device,
+                                  SpillPlaces{spills_to_host ? host_memory_ : nullptr, state,
+                                              [this] { return ListAllStorages(); }},
+                                  options.grace_time, spill_threads_);
   }
 }
 
@@ -58,6 +68,20 @@ absl::StatusOr<backends::Device*> DeviceSet::Find(const std::string& name) const
                     absence.empty() ? "its --backends leaves that back end out" : absence);
   }
   return absl::NotFoundError(message);
+}
+
+Storages DeviceSet::ListAllStorages() const {
+  Storages all;
+  for (const auto& [device, spiller] : spillers_) {
+    std::ranges::move(spiller->storages()->Snapshot(), std::back_inserter(all));
+  }
+  return all;
+}
+
+bool DeviceSet::IsFaulty(const std::string& name) const {
+  return std::ranges::any_of(faults_, [&](const backends::DeviceFault& fault) {
+    return name == fault.name || name.starts_with(fault.name + ":");
+  });
 }
 
 void DeviceSet::Stop() const {

@@ -30,6 +30,9 @@ class DeviceSet {
   absl::StatusOr<backends::Device*> Find(const std::string& name) const;
   Executor& ExecutorOf(const backends::Device& device) const { return *executors_.at(&device); }
   Spiller& SpillerOf(const backends::Device& device) const { return *spillers_.at(&device); }
+  Storages ListAllStorages() const;
+  // Whether the machine has that device, but the daemon cannot use it.
+  bool IsFaulty(const std::string& name) const;
   // Null if no device can spill to the host.
   HostMemory* host_memory() const { return host_memory_.get(); }
   // Ends the threads of both.

@@ -124,6 +124,11 @@ void WorkQueue::TakeTurn(Executor::Scope scope) {
   while (progress == Progress::kDone && !entries_.empty()) {
     // Others only add entries at the back, which leaves this reference valid.
     Entry& entry = entries_.front();
+    if (std::exchange(entry.should_rewind, false) && first_stage_ == Work::Stage::kRepeatable) {
+      first_stage_ = Work::Stage::kQueued;
+      const MutexUnlock unlock(executor_.mutex_);
+      entry.work->Rewind();
+    }
     const absl::Status abort_reason = entry.abort_reason;
     const bool in_scope = scope == Scope::kAll || (scope == Scope::kBrief && entry.work->brief());
     if (abort_reason.ok() && !(in_scope && MayRun() && Clock::now() < end_of_turn)) break;
@@ -159,9 +164,17 @@ void WorkQueue::Cancel(uint64_t first, uint64_t last, const absl::Status& reason
   MarkCancelled(first, last, reason);
 }
 
-void WorkQueue::CancelStarted(Work::Stage stage, const absl::Status& reason) {
+void WorkQueue::CancelCommitted(const absl::Status& reason) {
   const MutexLock lock(executor_.mutex_);
-  if (first_stage_ >= stage) MarkCancelled(0, entries_.front().serial, reason);
+  if (first_stage_ == Work::Stage::kCommitted) MarkCancelled(0, entries_.front().serial, reason);
+}
+
+void WorkQueue::RewindRepeatable() {
+  const MutexLock lock(executor_.mutex_);
+  if (first_stage_ != Work::Stage::kRepeatable) return;
+  entries_.front().should_rewind = true;
+  started_work_runs_until_ = {};
+  AskForTurnToAbort();
 }
 
 void WorkQueue::MarkCancelled(uint64_t first, uint64_t last, const absl::Status& reason) {
@@ -169,8 +182,12 @@ void WorkQueue::MarkCancelled(uint64_t first, uint64_t last, const absl::Status&
   for (; entry != entries_.end() && entry->serial <= last; ++entry) {
     entry->abort_reason.Update(reason);
   }
-  if (entry == entries_.begin() || std::exchange(is_among_cancelled_, true)) return;
   // Even if the first work is spared: it may be running, and end before the next turn.
+  if (entry != entries_.begin()) AskForTurnToAbort();
+}
+
+void WorkQueue::AskForTurnToAbort() {
+  if (std::exchange(is_among_cancelled_, true)) return;
   executor_.cancelled_.push_back(shared_from_this());
   executor_.has_work_.NotifyOne();
 }
@@ -215,9 +232,13 @@ void WorkQueue::CountExecution(const Executable& executable) {
 WorkQueue::Summary WorkQueue::Summarize() const {
   const MutexLock lock(executor_.mutex_);
   const auto program = entries_.empty() ? nullptr : last_program_.lock();
-  return {std::ssize(entries_), executions_,
-          busy_time_,           program ? program->whole.name : "",
-          first_stage_,         has_turn_ || is_among_cancelled_};
+  return {std::ssize(entries_),
+          executions_,
+          busy_time_,
+          program ? program->whole.name : "",
+          first_stage_,
+          has_turn_ || is_among_cancelled_,
+          !has_turn_ && !share_.is_waiting()};
 }
 
 void WorkQueue::ForEachWork(absl::FunctionRef<void(const Work&)> visit) const {

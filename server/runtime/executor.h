@@ -47,6 +47,8 @@ class Work {
   virtual Progress Run(WorkQueue& queue, Clock::time_point end_of_turn) = 0;
   // Called instead of Run, or between two calls of it.
   virtual void Abort(const absl::Status& reason) = 0;
+  // Takes repeatable work back to kQueued, so that it holds no memory.
+  virtual void Rewind() {}
   // Whether it takes less time than waking another thread would.
   virtual bool brief() const { return true; }
   virtual Stage stage() const { return Stage::kQueued; }
@@ -109,6 +111,7 @@ class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
     std::string running;
     Work::Stage first_stage = Work::Stage::kQueued;  // After its last turn.
     bool is_changing = false;                        // It has a turn now, or work to abort.
+    bool is_blocked = false;                         // It neither has a turn nor waits for one.
   };
 
   WorkQueue(Executor& executor, DeviceUsage& usage, std::shared_ptr<Share> session_share)
@@ -120,8 +123,9 @@ class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
   uint64_t next_serial() const { return last_serial_ + 1; }
   // Aborts the work whose numbers lie in [first, last].
   void Cancel(uint64_t first, uint64_t last, const absl::Status& reason);
-  // Aborts the first work, if it has come at least this far. `stage` is past kQueued.
-  void CancelStarted(Work::Stage stage, const absl::Status& reason);
+  // These two apply to the first work, if it is at that stage.
+  void CancelCommitted(const absl::Status& reason);
+  void RewindRepeatable();
   void Wake();
   // A paused queue keeps its work, and gets no turn except to abort it.
   void SetPaused(bool paused);
@@ -148,12 +152,14 @@ class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
     std::unique_ptr<Work> work;
     uint64_t serial = 0;
     absl::Status abort_reason;
+    bool should_rewind = false;
   };
 
   bool MayRun() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex_);
   void Schedule() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex_);
   void MarkCancelled(uint64_t first, uint64_t last, const absl::Status& reason)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex_);
+  void AskForTurnToAbort() ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex_);
   // It releases the lock meanwhile.
   void TakeTurn(Executor::Scope scope) ABSL_EXCLUSIVE_LOCKS_REQUIRED(executor_.mutex_);
   Progress Step(Work& work, const absl::Status& abort_reason, Clock::time_point end_of_turn);

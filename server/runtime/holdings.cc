@@ -6,23 +6,25 @@
 #include "core/base/status_macros.h"
 
 namespace tensord::server {
-namespace {
 
-bool FreesEnough(const Holdings& holdings, const SessionSet& ended, Amounts missing) {
-  for (const auto& [holders, amounts] : holdings) {
-    if (!std::ranges::all_of(holders, [&](uint64_t holder) { return ended.contains(holder); })) {
-      continue;
-    }
-    for (const auto& [resource, amount] : amounts) {
-      if (const auto found = missing.find(resource); found != missing.end()) {
-        found->second -= amount;
-      }
-    }
-  }
-  return std::ranges::all_of(missing, [](const auto& rest) { return rest.second <= 0; });
+bool Ending::EndsAll(const SessionSet& sessions) const {
+  return std::ranges::all_of(sessions, [&](uint64_t session) { return ended_.contains(session); });
 }
 
-}  // namespace
+int64_t Ending::AmountOf(Resource resource) const {
+  int64_t sum = 0;
+  for (const auto& [holders, amounts] : holdings_.amounts) {
+    const auto found = amounts.find(resource);
+    if (found != amounts.end() && EndsAll(holders)) sum += found->second;
+  }
+  return sum;
+}
+
+bool Ending::Frees(const void* object, uint64_t maker) const {
+  const auto shared = holdings_.sharers.find(object);
+  if (shared == holdings_.sharers.end()) return ended_.contains(maker);
+  return !shared->second.empty() && EndsAll(shared->second);
+}
 
 SessionHoldings::SessionHoldings(uint64_t session,
                                  std::map<const backends::Device*, DeviceUsage>& devices)
@@ -92,24 +94,25 @@ Holdings SharedHoldings::Apportion(std::map<uint64_t, Amounts> sessions,
     }
     const auto counter = sessions.find(entry.counted_by);
     const bool can_be_freed = !holders.empty() && !named.contains(address);
+    holdings.sharers[address] = can_be_freed ? holders : SessionSet();
     for (const auto& [resource, amount] : entry.amounts) {
       if (counter != sessions.end()) counter->second[resource] -= amount;
-      if (can_be_freed) holdings[holders][resource] += amount;
+      if (can_be_freed) holdings.amounts[holders][resource] += amount;
     }
   }
   for (const auto& [session, amounts] : sessions) {
-    for (const auto& [resource, amount] : amounts) holdings[{session}][resource] += amount;
+    for (const auto& [resource, amount] : amounts) holdings.amounts[{session}][resource] += amount;
   }
   return holdings;
 }
 
 SessionSet ChooseSessionsToEnd(const Holdings& holdings, const std::vector<uint64_t>& candidates,
-                               const Amounts& missing) {
+                               absl::FunctionRef<bool(const Ending&)> suffices) {
   SessionSet ended(candidates.begin(), candidates.end());
-  if (!FreesEnough(holdings, ended, missing)) return {};
+  if (!suffices(Ending(holdings, ended))) return {};
   for (auto spared = candidates.rbegin(); spared != candidates.rend(); ++spared) {
     ended.erase(*spared);
-    if (!FreesEnough(holdings, ended, missing)) ended.insert(*spared);
+    if (!suffices(Ending(holdings, ended))) ended.insert(*spared);
   }
   return ended;
 }

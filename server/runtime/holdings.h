@@ -1,6 +1,7 @@
 // What a tenant's sessions hold, so that the daemon can tell what ending some of them would free.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include <algorithm>
@@ -20,8 +21,8 @@
 
 namespace tensord::server {
 
-// Something that can run out, by its address: a Quota, a Device for its memory and for room to
-// spill that to, or a MemoryAccount for a tenant's quota of both.
+// Something that can run out, by its address: a Quota, a Device for its tensors wherever they lie,
+// or a MemoryAccount for a tenant's quota of those.
 using Resource = const void*;
 // The part of a device's memory that cannot be spilled: the constants of programs.
 inline Resource ConstantsOn(const backends::Device& device) { return &device.info(); }
@@ -29,8 +30,30 @@ using Amounts = std::map<Resource, int64_t>;
 // By their numbers, which count from 1.
 using SessionSet = std::set<uint64_t>;
 inline constexpr uint64_t kNoSession = 0;
-// What is freed once all sessions of each set have ended.
-using Holdings = std::map<SessionSet, Amounts>;
+
+// Who holds what, at one moment.
+struct Holdings {
+  // What is freed once all sessions of each set have ended.
+  std::map<SessionSet, Amounts> amounts;
+  // The holders of each object that may be shared. None if it outlives them all.
+  std::unordered_map<const void*, SessionSet> sharers;
+};
+
+// What ending some sessions would free. Its arguments must outlive it.
+class Ending {
+ public:
+  Ending(const Holdings& holdings, const SessionSet& ended) : holdings_(holdings), ended_(ended) {}
+
+  int64_t AmountOf(Resource resource) const;
+  // `maker` is the session that made the object.
+  bool Frees(const void* object, uint64_t maker) const;
+
+ private:
+  bool EndsAll(const SessionSet& sessions) const;
+
+  const Holdings& holdings_;
+  const SessionSet& ended_;
+};
 
 // Of some blocks of device memory.
 struct MemorySize {
@@ -122,9 +145,9 @@ class SharedHoldings {
   size_t sweep_at_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// The fewest of `candidates` whose end frees all that is `missing`, in the sense that none of them
-// can be spared. Those that come first are spared last. Empty if even all of them free too little.
+// The fewest of `candidates` whose end `suffices`, in the sense that none of them can be spared.
+// Those that come first are spared last. Empty if even all of them free too little.
 SessionSet ChooseSessionsToEnd(const Holdings& holdings, const std::vector<uint64_t>& candidates,
-                               const Amounts& missing);
+                               absl::FunctionRef<bool(const Ending&)> suffices);
 
 }  // namespace tensord::server

@@ -39,15 +39,32 @@ std::span<std::byte> BytesOf(const backends::Memory& piece) {
 
 }  // namespace
 
-HostMemory::HostMemory(int64_t limit_bytes, std::unique_ptr<backends::BlockSource> pinned)
+HostMemory::HostMemory(int64_t limit_bytes, std::unique_ptr<backends::BlockSource> pinned,
+                       std::vector<backends::Device*> cpus)
     : limit_bytes_(limit_bytes),
+      cpus_(std::move(cpus)),
       pool_("the host", limit_bytes, std::make_unique<SmallBlocksUnpinned>(std::move(pinned))) {}
+
+int64_t HostMemory::Room() const {
+  int64_t room = limit_bytes_ - used_bytes();
+  for (const backends::Device* cpu : cpus_) {
+    room = std::min(
+        room, (cpu->info().memory_limit_bytes - cpu->memory_used_bytes()) * std::ssize(cpus_));
+  }
+  return room;
+}
+
+void HostMemory::CountOnCpus(int64_t bytes) const {
+  for (backends::Device* cpu : cpus_) cpu->CountOthersUse(bytes / std::ssize(cpus_));
+}
 
 absl::StatusOr<std::shared_ptr<const HostCopy>> HostCopy::Of(backends::Device& device,
                                                              const backends::Memory& memory,
                                                              std::shared_ptr<HostMemory> host) {
   auto copy = std::make_shared<HostCopy>();
   copy->host_ = std::move(host);
+  copy->size_ = memory.size();
+  copy->host_->CountOnCpus(copy->size_);
   for (int64_t offset = 0; offset < memory.size(); offset += kHostPieceBytes) {
     // It needs no clearing between tenants, since all of it is written before any is read.
     TD_ASSIGN_OR_RETURN(

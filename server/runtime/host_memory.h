@@ -17,14 +17,22 @@ namespace tensord::server {
 // that pins it must outlive it.
 class HostMemory {
  public:
-  HostMemory(int64_t limit_bytes, std::unique_ptr<backends::BlockSource> pinned);
+  // What it holds counts as used on the `cpus` too, in equal parts.
+  HostMemory(int64_t limit_bytes, std::unique_ptr<backends::BlockSource> pinned,
+             std::vector<backends::Device*> cpus);
 
   int64_t limit_bytes() const { return limit_bytes_; }
   int64_t used_bytes() const { return pool_.used_bytes(); }
+  int64_t Room() const;
   backends::MemoryPool& pool() { return pool_; }
 
  private:
+  friend class HostCopy;
+
+  void CountOnCpus(int64_t bytes) const;
+
   const int64_t limit_bytes_;
+  const std::vector<backends::Device*> cpus_;
   backends::MemoryPool pool_;
 };
 
@@ -34,12 +42,14 @@ class HostCopy {
   static absl::StatusOr<std::shared_ptr<const HostCopy>> Of(backends::Device& device,
                                                             const backends::Memory& memory,
                                                             std::shared_ptr<HostMemory> host);
+  ~HostCopy() { host_->CountOnCpus(-size_); }
 
   absl::Status CopyTo(backends::Device& device, backends::Memory& memory) const;
   void Read(int64_t offset, std::span<std::byte> out) const;
 
  private:
   std::shared_ptr<HostMemory> host_;
+  int64_t size_ = 0;
   std::vector<std::unique_ptr<backends::Memory>> pieces_;
 };
 

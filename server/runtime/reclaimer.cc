@@ -7,6 +7,13 @@
 
 namespace tensord::server {
 
+bool Shortage::IsMetBy(const Ending& ending) const {
+  return std::ranges::all_of(
+             missing,
+             [&](const auto& each) { return ending.AmountOf(each.first) >= each.second; }) &&
+         (makes_room == nullptr || makes_room(ending));
+}
+
 Shortage ShortageOf(std::initializer_list<Reclaimer::Demand> demands) {
   Shortage shortage;
   for (const auto& [quota, amount] : demands) {
@@ -21,7 +28,7 @@ Shortage ShortageOf(std::initializer_list<Reclaimer::Demand> demands) {
 void MakeRoom(ReclaimSource& source, uint64_t asking_session,
               const std::function<Shortage()>& measure) {
   const Clock::time_point since = Clock::now();
-  while (!measure().missing.empty()) {
+  while (!measure().is_empty()) {
     const Retry retry = source.Reclaim(asking_session, since, measure);
     if (retry == Retry::kNever) return;
     if (retry == Retry::kLater) std::this_thread::sleep_for(kCancelPollInterval);

@@ -25,8 +25,14 @@ enum class Retry : uint8_t {
 
 // What one request lacks.
 struct Shortage {
+  bool is_empty() const { return missing.empty() && makes_room == nullptr; }
+  bool IsMetBy(const Ending& ending) const;
+
   Amounts missing;
   std::string what;  // Completes "another session needed its ".
+  // Set if it lacks room for tensors, which all tenants share. That is no mere amount: a place to
+  // spill to helps only if whole tensors fit there.
+  std::function<bool(const Ending&)> makes_room;
 };
 
 // In both calls `since` is when the request first failed. The caller must hold no lock.

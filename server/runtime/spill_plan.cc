@@ -27,16 +27,14 @@ SpillPlan::SpillPlan(const StorageList& storages, SessionHoldings& asker,
     : places_(std::move(places)) {
   if (places_.disk != nullptr) places_.disk->Sweep();
   const Clock::time_point now = Clock::now();
-  int64_t scratch_bytes = 0;
   for (std::shared_ptr<Storage>& storage : storages.Snapshot()) {
     const Tier tier = storage->tier();
     if (tier == Tier::kDisk || storage->size() == 0 ||
         std::ranges::binary_search(inputs, storage)) {
       continue;
     }
-    if (tier == Tier::kDevice) free_at_best_ += storage->size();
     if (storage->use() == Storage::Use::kScratch) {
-      scratch_bytes += storage->size();
+      others_scratch_bytes_ += storage->size();
       continue;
     }
     SessionHoldings& owner = *storage->owner();
@@ -55,26 +53,34 @@ SpillPlan::SpillPlan(const StorageList& storages, SessionHoldings& asker,
   std::ranges::sort(on_device_, {}, &Candidate::rank);
   std::ranges::sort(on_host_, {}, &Candidate::rank);
   // The asker's own running work may be waiting for this request, through a callback.
-  const int64_t own_bytes = asker.On(device).running_bytes;
-  free_now_ = CountPlaceable(/*with_busy=*/false);
-  free_later_ = std::max(free_now_, CountPlaceable(/*with_busy=*/true) + scratch_bytes - own_bytes);
-  free_at_best_ = std::max(free_later_, free_at_best_ - own_bytes);
+  others_scratch_bytes_ -= asker.On(device).running_bytes;
+  free_now_ = CountPlaceable([](const Candidate& each) { return !each.is_busy; });
+  free_later_ = std::max(
+      free_now_, CountPlaceable([](const Candidate&) { return true; }) + others_scratch_bytes_);
 }
 
-int64_t SpillPlan::HostRoom() const {
-  return places_.host == nullptr ? 0 : places_.host->limit_bytes() - places_.host->used_bytes();
+int64_t SpillPlan::FreeAfter(const Ending& ending, const Storages& of_all_devices) const {
+  const auto stays = [&](const Candidate& each) { return !IsFreed(*each.storage, ending); };
+  int64_t bytes =
+      others_scratch_bytes_ + CountPlaceable(stays, FreedRoom::By(ending, of_all_devices));
+  for (const Candidate& candidate : on_device_)
+    bytes += stays(candidate) ? 0 : candidate.storage->size();
+  return bytes;
 }
+
+int64_t SpillPlan::HostRoom() const { return places_.host == nullptr ? 0 : places_.host->Room(); }
 
 int64_t SpillPlan::DiskRoom() const {
-  return places_.disk == nullptr ? 0 : places_.disk->space().Room(DiskUse::kSpilling);
+  return places_.disk == nullptr ? 0 : places_.disk->Room(DiskUse::kSpilling);
 }
 
-int64_t SpillPlan::CountPlaceable(bool with_busy) const {
-  int64_t host_room = HostRoom();
-  int64_t disk_room = DiskRoom();
+int64_t SpillPlan::CountPlaceable(absl::FunctionRef<bool(const Candidate&)> wanted,
+                                  FreedRoom more) const {
+  int64_t host_room = places_.host == nullptr ? 0 : HostRoom() + more.host_bytes;
+  int64_t disk_room = places_.disk == nullptr ? 0 : DiskRoom() + more.disk_bytes;
   int64_t placed = 0;
   for (const Candidate& candidate : on_device_) {
-    if (candidate.is_busy && !with_busy) continue;
+    if (!wanted(candidate)) continue;
     const int64_t size = candidate.storage->size();
     if (size <= host_room) {
       host_room -= size;

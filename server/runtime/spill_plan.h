@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "server/runtime/freed_room.h"
 #include "server/runtime/storage.h"
 #include "server/store/state_folder.h"
 
@@ -16,6 +17,8 @@ namespace tensord::server {
 struct SpillPlaces {
   std::shared_ptr<HostMemory> host;
   StateFolder* disk = nullptr;
+  // The storages of all devices, which share those places.
+  std::function<Storages()> list_all_storages;
 };
 
 // A view of one device's storages at one moment, for one request. Not thread-safe.
@@ -26,10 +29,10 @@ class SpillPlan {
             const std::vector<std::shared_ptr<Storage>>& inputs, SpillPlaces places);
 
   // The bytes of the device that can be freed: at once; when other sessions' running work has
-  // ended; and if, besides, there were room for all that can be spilled.
+  // ended; and after `ending` too.
   int64_t free_now() const { return free_now_; }
   int64_t free_later() const { return free_later_; }
-  int64_t free_at_best() const { return free_at_best_; }
+  int64_t FreeAfter(const Ending& ending, const Storages& of_all_devices) const;
 
   // Spills about `bytes`: first those of absent sessions, then of the sessions that have been idle
   // longest, each one's least recently used first. Blocks. A place that fails is logged, and set to
@@ -45,8 +48,9 @@ class SpillPlan {
 
   int64_t HostRoom() const;
   int64_t DiskRoom() const;
-  // The size of those that find a place.
-  int64_t CountPlaceable(bool with_busy) const;
+  // The size of the `wanted` that find a place, given some more room.
+  int64_t CountPlaceable(absl::FunctionRef<bool(const Candidate&)> wanted,
+                         FreedRoom more = {}) const;
   // Moves lower ranks from the host to the disk, until the host has room for `candidate`.
   void MakeRoomOnHost(const Candidate& candidate);
   bool MoveToHost(Storage& storage);
@@ -59,7 +63,7 @@ class SpillPlan {
   size_t next_on_host_ = 0;
   int64_t free_now_ = 0;
   int64_t free_later_ = 0;
-  int64_t free_at_best_ = 0;
+  int64_t others_scratch_bytes_ = 0;  // Less all that the asker's own running work holds.
 };
 
 }  // namespace tensord::server

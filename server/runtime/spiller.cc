@@ -110,6 +110,7 @@ RoomRequest Spiller::Request(Reclaimer asker, Need need) {
 
 absl::Status Spiller::AwaitRoom(const Reclaimer& asker, Need need,
                                 const std::function<bool()>& abandoned) {
+  need.blocks_a_thread = true;
   const RoomRequest request = Request(asker, std::move(need));
   const auto answered = std::make_shared<std::promise<void>>();
   const std::future<void> future = answered->get_future();
@@ -173,7 +174,8 @@ bool Spiller::ServeOnce(const Requests& requests) {
   int64_t room = kAnySize;
   for (const std::shared_ptr<State>& request : requests) {
     SessionHoldings& session = *request->asker.holdings();
-    if (request->is_withdrawn || request->answer.is_set() || session.is_absent()) continue;
+    if (request->is_withdrawn || request->answer.is_set()) continue;
+    if (session.is_absent() && !request->need.blocks_a_thread) continue;
     if (request->all_bytes > room && !IsExemptFromWaiting(session)) continue;
     const absl::StatusOr<Step> step =
         UnlessOutOfMemory([&]() -> absl::StatusOr<Step> { return Attempt(*request); });
@@ -202,14 +204,19 @@ int64_t Spiller::MissingQuota(const State& request) const {
 }
 
 Shortage Spiller::ShortageFor(const State& request) const {
-  Shortage shortage = {{{&request.asker.AccountOn(device_), MissingQuota(request)}}, "memory"};
-  if (MissingBytes(request) > 0) {
-    const SpillPlan plan(*storages_, *request.asker.holdings(), device_, request.need.inputs,
-                         request.places);
-    shortage.missing[&device_] = MissingBytes(request) - plan.free_later();
-    shortage.missing[ConstantsOn(device_)] = MissingBytes(request) - plan.free_at_best();
+  Shortage shortage = {.what = "memory"};
+  if (const int64_t quota = MissingQuota(request); quota > 0) {
+    shortage.missing[&request.asker.AccountOn(device_)] = quota;
   }
-  std::erase_if(shortage.missing, [](const auto& entry) { return entry.second <= 0; });
+  const int64_t missing = MissingBytes(request);
+  if (missing <= 0) return shortage;
+  SpillPlan plan(*storages_, *request.asker.holdings(), device_, request.need.inputs,
+                 request.places);
+  if (missing <= plan.free_later()) return shortage;
+  shortage.makes_room = [this, missing, plan = std::move(plan),
+                         all = places_.list_all_storages()](const Ending& ending) {
+    return plan.FreeAfter(ending, all) + ending.AmountOf(ConstantsOn(device_)) >= missing;
+  };
   return shortage;
 }
 
@@ -239,7 +246,11 @@ Spiller::Step Spiller::Attempt(State& request) {
   const Retry retry = request.asker.source().Reclaim(session.session(), request.since, [&] {
     return request.is_withdrawn ? Shortage() : ShortageFor(request);
   });
-  if (retry == Retry::kNever) return Refuse(request);
+  // No session gives way to an absent one, which must not keep its tenant's thread for hours.
+  if (retry == Retry::kNever ||
+      (retry == Retry::kLater && session.is_absent() && request.need.blocks_a_thread)) {
+    return Refuse(request);
+  }
   return retry == Retry::kNow ? Step::kTryAgain : Step::kWaitForSessions;
 }
 

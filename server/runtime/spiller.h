@@ -24,6 +24,7 @@ struct Need {
   std::vector<std::shared_ptr<Storage>> inputs;
   std::vector<int64_t> new_blocks;  // Their sizes.
   absl::Status failure;             // Of an attempt without a Spiller, if there was one.
+  bool blocks_a_thread = false;     // Then it is met even while its client is absent.
 };
 
 // One Need that is waiting, or has been met. Destroying it withdraws the request, or gives up the

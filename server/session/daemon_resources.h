@@ -35,6 +35,8 @@ struct DaemonResources {
   JobThreads compile_threads{64};
   // For copies between devices, and for files.
   JobThreads copy_threads{4};
+  // For changing durable names, in the order in which a tenant asked.
+  JobThreads name_threads{1};
 };
 
 }  // namespace tensord::server

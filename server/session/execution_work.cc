@@ -66,9 +66,15 @@ class ExecutionWork final : public Work {
 
   void Abort(const absl::Status& reason) override { Finish(reason); }
 
- private:
-  using Storages = std::vector<std::shared_ptr<Storage>>;
+  void Rewind() override {
+    AbandonExecution();
+    execution_.reset();
+    counts_.running_bytes -= held_.bytes;
+    held_ = {};
+    stage_ = Stage::kQueued;
+  }
 
+ private:
   // All that a running execution keeps on the device.
   struct Held {
     std::vector<Hold> holds;

@@ -3,8 +3,10 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "core/array/packing.h"
 #include "core/base/status_macros.h"
 #include "proto/wire/protocol.h"
 #include "server/telemetry/log.h"
@@ -35,12 +37,20 @@ absl::Status CheckNameLength(const std::string& name) {
                                                     kMaxNameBytes));
 }
 
+int64_t FileBytes(const StoredTensors& tensors) {
+  int64_t bytes = 0;
+  for (const auto& [key, tensor] : tensors) bytes += DeviceBytes(*tensor.shape);
+  return bytes;
+}
+
 absl::Status NameStore::CheckRoom(const std::string& name, const StoredTensors& tensors) {
   const MutexLock lock(mutex_);
   const auto old = names_.find(name);
   int64_t count = tensor_count_ + std::ssize(tensors);
   int64_t text_bytes = text_bytes_ + TextBytes(name, tensors);
+  int64_t file_bytes = file_bytes_ + FileBytes(tensors);
   if (old != names_.end()) {
+    file_bytes -= FileBytes(*old->second.tensors);
     count -= std::ssize(*old->second.tensors);
     text_bytes -= TextBytes(name, *old->second.tensors);
   }
@@ -53,7 +63,14 @@ absl::Status NameStore::CheckRoom(const std::string& name, const StoredTensors& 
         "the names and keys of published tensors would take %d bytes, more than the limit of %d",
         text_bytes, kMaxTextBytes));
   }
-  return {};
+  if (folder_ == nullptr) return {};
+  // Each name has a file of its own, also if it shares its tensors with another.
+  const int64_t share = (folder_->space().limit() - folder_->named_bytes() + file_bytes_) / 8 * 7;
+  if (file_bytes <= std::min(share, quota_bytes_.load())) return {};
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the tenant's names would take %d bytes of the state folder, more than %s of %d", file_bytes,
+      share < quota_bytes_ ? "its share of --state-bytes" : "its quota of memory",
+      std::min(share, quota_bytes_.load())));
 }
 
 NameStore::Entry NameStore::Replace(const std::string& name, Entry entry) {
@@ -65,6 +82,8 @@ NameStore::Entry NameStore::Replace(const std::string& name, Entry entry) {
     if (tensors == nullptr) continue;
     tensor_count_ += sign * std::ssize(*tensors);
     text_bytes_ += sign * TextBytes(name, *tensors);
+    file_bytes_ += sign * FileBytes(*tensors);
+    if (folder_ != nullptr) folder_->named_bytes() += sign * FileBytes(*tensors);
   }
   return entry;
 }

@@ -13,17 +13,18 @@ namespace {
 
 // Makes room for all that a compiled program still lacks at once, so that no session is ended for
 // only a part of it. `to_load` is null if it is loaded already. Gives its place among the tenant's
-// executables, if it needs one.
+// executables, if it needs one. `source_bytes` are kept with it.
 absl::StatusOr<Quota::Ticket> MakeRoomToLoad(const Plan* to_load, bool needs_place,
-                                             TenantResources& tenant, const Reclaimer& reclaimer,
+                                             int64_t source_bytes, TenantResources& tenant,
+                                             const Reclaimer& reclaimer,
                                              const std::stop_token& stop) {
   const bool loads = to_load != nullptr;
-  reclaimer.MakeRoom(
-      {{loads ? &tenant.loaded_programs : nullptr, 1},
-       {loads ? &tenant.loaded_bytes : nullptr, loads ? EstimateHostBytes(*to_load) : 0},
-       {needs_place ? &tenant.handles : nullptr, 1},
-       {needs_place ? &tenant.executables : nullptr, 1}},
-      stop);
+  const int64_t bytes = source_bytes + (loads ? EstimateHostBytes(*to_load) : 0);
+  reclaimer.MakeRoom({{loads ? &tenant.loaded_programs : nullptr, 1},
+                      {bytes > 0 ? &tenant.loaded_bytes : nullptr, bytes},
+                      {needs_place ? &tenant.handles : nullptr, 1},
+                      {needs_place ? &tenant.executables : nullptr, 1}},
+                     stop);
   if (!needs_place) return Quota::Ticket();
   TD_RETURN_IF_ERROR(tenant.handles.CheckRoom(1));
   return reclaimer.holdings()->Take(tenant.executables, 1);
@@ -85,11 +86,13 @@ absl::StatusOr<Compilation> ProgramLoader::Load(compiler::Job job, TenantResourc
   TD_ASSIGN_OR_RETURN(job.target, device.target());
   job.limits = options_.limits;
   TD_ASSIGN_OR_RETURN(Compiled compiled, compiler_->Compile(job, stop, tenant.tenant));
+  const bool keeps_source = user == For::kClient && !options_.state_dir.empty();
+  const int64_t source_bytes = keeps_source ? std::ssize(job.program) : 0;
   const Key key(&reclaimer.AccountOn(device), compiled.key);
   const auto shared = job.options.use_cache ? FindLoaded(key) : nullptr;
   TD_ASSIGN_OR_RETURN(const Quota::Ticket place,
                       MakeRoomToLoad(shared ? nullptr : compiled.plan.get(), user == For::kClient,
-                                     tenant, reclaimer, stop));
+                                     source_bytes, tenant, reclaimer, stop));
   if (shared != nullptr) {
     NoteHolder(shared, device, tenant, reclaimer);
     return Compilation{shared->plan(), shared, /*from_cache=*/true, place};
@@ -114,9 +117,9 @@ absl::StatusOr<Compilation> ProgramLoader::Load(compiler::Job job, TenantResourc
     }
     TD_ASSIGN_OR_RETURN(compiled, compiler_->Compile(job, stop, tenant.tenant));
     tickets.clear();
-    TD_RETURN_IF_ERROR(
-        MakeRoomToLoad(compiled.plan.get(), /*needs_place=*/false, tenant, reclaimer, stop)
-            .status());
+    TD_RETURN_IF_ERROR(MakeRoomToLoad(compiled.plan.get(), /*needs_place=*/false, source_bytes,
+                                      tenant, reclaimer, stop)
+                           .status());
   }
 }
 

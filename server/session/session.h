@@ -107,6 +107,9 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::StatusOr<uint64_t> AdoptProgram(const Compilation& compilation, backends::Device& device,
                                         std::shared_ptr<const v1::CompileRequest> source)
       ABSL_LOCKS_EXCLUDED(mutex_);
+  // Ends absent sessions if only their spilled tensors keep these out of the state folder. Blocks.
+  void MakeRoomToPublish(const std::string& name, const StoredTensors& tensors, const Call& call)
+      ABSL_LOCKS_EXCLUDED(mutex_);
   // Answers `call` with what `change` gives, which may wait for the state folder.
   void ChangeNames(const CallPtr& call, std::function<absl::Status()> change,
                    void (*field)(v1::Reply&)) ABSL_LOCKS_EXCLUDED(mutex_);

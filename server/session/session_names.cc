@@ -28,6 +28,7 @@ absl::Status Session::Publish(const v1::PublishRequest& request, const CallPtr& 
           call,
           [self, name, tensors, call] {
             self->NoteShared(*tensors);
+            self->MakeRoomToPublish(name, *tensors, *call);
             return self->resources_.names.Publish(name, std::move(*tensors),
                                                   [&] { return call->answered(); });
           },
@@ -53,6 +54,17 @@ absl::Status Session::Publish(const v1::PublishRequest& request, const CallPtr& 
   return {};
 }
 
+void Session::MakeRoomToPublish(const std::string& name, const StoredTensors& tensors,
+                                const Call& call) {
+  if (daemon_.state == nullptr || !resources_.names.CheckRoom(name, tensors).ok()) return;
+  const int64_t bytes = FileBytes(tensors);
+  MakeRoom(reclaimer_.source(), holdings().session(), [&] {
+    if (call.answered() || holdings().is_absent()) return Shortage();
+    return ShortageInFolder(*daemon_.state, bytes,
+                            [&] { return daemon_.devices.ListAllStorages(); });
+  });
+}
+
 void Session::ChangeNames(const CallPtr& call, std::function<absl::Status()> change,
                           void (*field)(v1::Reply&)) {
   const auto carry_out = [call, change = std::move(change), field] {
@@ -63,7 +75,7 @@ void Session::ChangeNames(const CallPtr& call, std::function<absl::Status()> cha
   };
   if (daemon_.state == nullptr) return carry_out();
   ++name_changes_;
-  daemon_.copy_threads.Submit(resources_.tenant, [self = shared_from_this(), call, carry_out] {
+  daemon_.name_threads.Submit(resources_.tenant, [self = shared_from_this(), call, carry_out] {
     if (!call->answered()) carry_out();
     --self->name_changes_;
   });

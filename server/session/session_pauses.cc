@@ -35,7 +35,9 @@ void Session::StopRunningWork(const backends::Device& device, const absl::Status
   const MutexLock lock(mutex_);
   if (is_winding_down_) return;
   for (const auto& [place, queue] : queues_) {
-    if (place.first == &device) queue->CancelStarted(Work::Stage::kRepeatable, reason);
+    if (place.first != &device) continue;
+    queue->RewindRepeatable();
+    queue->CancelCommitted(reason);
   }
 }
 
@@ -48,6 +50,8 @@ Work::Stage Session::WindDown(bool drains) {
   for (const auto& [place, queue] : queues_) {
     queue->LetStartedWorkRun(Clock::now() + kHurryTime);
     const WorkQueue::Summary work = queue->Summarize();
+    // It waits for a callback that an absent client will not answer.
+    if (paused_ && work.is_blocked) continue;
     // In its turn, or before the pause below, it may be starting anything.
     const Work::Stage stage = is_first_call || (work.is_changing && work.first_stage == kQueued)
                                   ? kCommitted
@@ -83,10 +87,10 @@ bool Session::IsAtRest() {
   const MutexLock lock(mutex_);
   bool is_at_rest = plain_calls_ == 0 && name_changes_ == 0;
   for (const auto& [place, queue] : queues_) {
-    queue->CancelStarted(
-        Work::Stage::kCommitted,
+    queue->CancelCommitted(
         absl::AbortedError("the daemon restarted, and could not wait for this execution to end"));
-    is_at_rest &= !queue->Summarize().is_changing;
+    const WorkQueue::Summary work = queue->Summarize();
+    is_at_rest &= !work.is_changing && work.first_stage != Work::Stage::kCommitted;
   }
   return is_at_rest;
 }

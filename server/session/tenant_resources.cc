@@ -50,6 +50,8 @@ void TenantResources::Configure(const TenantSettings& settings) {
   queued_bytes.set_limit(quotas.queued_bytes);
   compiles.set_limit(quotas.compiles);
   source_bytes.set_limit(std::max(quotas.memory_bytes, largest_program_bytes_));
+  const int64_t device_count = std::max<int64_t>(std::ssize(devices), 1);
+  names.set_quota(std::min(quotas.memory_bytes, kNoQuota / device_count) * device_count);
   for (auto& [device, usage] : devices) usage.memory.quota_bytes = quotas.memory_bytes;
 }
 

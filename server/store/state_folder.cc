@@ -5,6 +5,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "core/array/packing.h"
 #include "core/base/status_macros.h"
@@ -43,6 +44,14 @@ StateFolder::StateFolder(std::string path, FileDescriptor lock)
     : path_(std::move(path)),
       lock_(std::move(lock)),
       spill_file_(std::make_shared<SpillFile>(path_, space_)) {}
+
+int64_t StateFolder::Room(DiskUse use) const {
+  // For records, and for the file system's own needs.
+  constexpr int64_t kSpareBytes = int64_t{16} << 20;
+  std::error_code error;
+  const auto available = static_cast<int64_t>(std::filesystem::space(path_, error).available);
+  return error ? space_->Room(use) : std::min(space_->Room(use), available - kSpareBytes);
+}
 
 std::string StateFolder::ManifestPath(const std::string& owner, const std::string& name) const {
   return absl::StrCat(path_, "/", StemOf(owner, name), kManifestSuffix);

@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -88,6 +89,10 @@ class StateFolder {
                                                            int64_t limit_bytes, Contents& contents);
 
   const DiskSpace& space() const { return *space_; }
+  // What both the limit and the disk itself leave.
+  int64_t Room(DiskUse use) const;
+  // The size of all tenants' names, which their stores keep up to date.
+  std::atomic<int64_t>& named_bytes() { return named_bytes_; }
   SpillFile& spill_file() const { return *spill_file_; }
 
   absl::StatusOr<Draft> WriteDraft(const std::string& owner, const std::string& name,
@@ -118,6 +123,7 @@ class StateFolder {
   const std::shared_ptr<DiskSpace> space_ = std::make_shared<DiskSpace>();
   const std::shared_ptr<Wastebasket> wastebasket_ = std::make_shared<Wastebasket>(space_);
   const std::shared_ptr<SpillFile> spill_file_;
+  std::atomic<int64_t> named_bytes_ = 0;
 };
 
 // The names of the folder's files.

@@ -70,14 +70,17 @@ class Saver {
 
  private:
   void SaveTogether(std::span<Sessions::value_type> sessions) {
-    std::multimap<int64_t, std::pair<SessionRecord*, std::unique_ptr<SessionSaver>>> by_size;
+    // Those whose clients are there go first, and of each kind the smallest.
+    using Rank = std::pair<bool, int64_t>;
+    std::multimap<Rank, std::pair<SessionRecord*, std::unique_ptr<SessionSaver>>> by_rank;
     for (auto& session : sessions) {
       SessionRecord& record = *session.first;
+      const bool is_absent = !session.second.was_connected();
       const absl::Status described = UnlessOutOfMemory([&] {
         auto saver = std::make_unique<SessionSaver>(*record.session, *record.mailbox,
                                                     std::move(session.second));
-        const int64_t bytes = saver->CountBytesToWrite();
-        by_size.emplace(bytes, std::pair(&record, std::move(saver)));
+        const Rank rank(is_absent, saver->CountBytesToWrite());
+        by_rank.emplace(rank, std::pair(&record, std::move(saver)));
         return absl::OkStatus();
       });
       if (!described.ok()) Report(record, described);
@@ -85,7 +88,7 @@ class Saver {
     const auto go_on = [this] {
       return Clock::now() < deadline_ ? absl::OkStatus() : absl::DeadlineExceededError(kOutOfTime);
     };
-    for (const auto& [bytes, session] : by_size) {
+    for (const auto& [rank, session] : by_rank) {
       SessionSaver& saver = *session.second;
       // Its client has closed it meanwhile, or it has been ended.
       if (saver.has_ended()) {
@@ -123,6 +126,7 @@ void SaveSessions(const std::vector<Tenant*>& tenants, StateFolder& folder, cons
     return sessions;
   };
   AwaitRunningWork(list(), times);
+  for (Tenant* tenant : tenants) tenant->MakeRoomToSave();
   stop_serving();
   Sessions sessions = list();
   for (const auto& [record, saved] : sessions) {

@@ -44,6 +44,8 @@ struct SessionRecord : std::enable_shared_from_this<SessionRecord> {
   // the state folder, and nothing of it changes.
   Mutex waking;
   std::optional<Inheritance::Session> dormant ABSL_GUARDED_BY(waking);
+  // It has tensors on this device, which is out of order, so it stays dormant for a later daemon.
+  std::string faulty_device;
 
   // Guarded by the tenant's lock.
   int visits = 0;
@@ -104,6 +106,8 @@ class Tenant final : public ReclaimSource {
 
   // Takes up what an earlier daemon left.
   void Inherit(Inheritance inheritance);
+  // Ends absent sessions if only their spilled tensors keep the others from being saved. Blocks.
+  void MakeRoomToSave();
   // The sessions that are not dormant, each with the part of its record that is about its client.
   std::vector<std::pair<std::shared_ptr<SessionRecord>, state::Session>> SessionsToSave();
 

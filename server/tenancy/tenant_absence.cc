@@ -137,26 +137,28 @@ Retry Tenant::Reclaim(uint64_t asking_session, Clock::time_point since,
     std::ranges::move(tenant->AboutToBeFreed(since + reconnect_time + kLongestRelease),
                       std::back_inserter(freeing));
   }
-  const Shortage shortage = measure();
-  if (shortage.missing.empty()) return Retry::kNow;
+  Shortage shortage = measure();
+  if (shortage.is_empty()) return Retry::kNow;
+  if (shortage.makes_room == nullptr) {
+    tenants = {this};  // Of all else, every tenant has a share that others cannot take.
+  } else {
+    for (const auto& device : daemon_.devices.all()) shortage.missing[device.get()] = 0;
+  }
   if (std::ranges::any_of(freeing,
                           [&](const auto& held) { return HasAnyOf(held, shortage.missing); })) {
     return Retry::kLater;
   }
 
-  // Of all else, every tenant has a share that others cannot take.
-  const auto is_short = [&](const auto& device) {
-    return shortage.missing.contains(device.get()) ||
-           shortage.missing.contains(ConstantsOn(*device));
-  };
-  if (std::ranges::none_of(daemon_.devices.all(), is_short)) tenants = {this};
   std::vector<Absentee> away = AwaySince(tenants, since, asking_session);
   if (away.empty()) return Retry::kNever;
   // Its size follows from the number of named tensors.
   const auto holdings = UnlessOutOfMemory([&]() -> absl::StatusOr<Holdings> {
     Holdings all;
     for (Tenant* tenant : tenants) {
-      if (std::ranges::count(away, tenant, &Absentee::tenant) > 0) all.merge(tenant->TakeStock());
+      if (std::ranges::count(away, tenant, &Absentee::tenant) == 0) continue;
+      Holdings own = tenant->TakeStock();
+      all.amounts.merge(own.amounts);
+      all.sharers.merge(own.sharers);
     }
     return all;
   });
@@ -164,7 +166,8 @@ Retry Tenant::Reclaim(uint64_t asking_session, Clock::time_point since,
   const auto choose_from = [&](std::vector<Absentee> candidates) {
     std::vector<uint64_t> numbers;
     for (const Absentee& candidate : candidates) numbers.push_back(candidate.record->number);
-    const SessionSet chosen = ChooseSessionsToEnd(*holdings, numbers, shortage.missing);
+    const SessionSet chosen =
+        ChooseSessionsToEnd(*holdings, numbers, std::bind_front(&Shortage::IsMetBy, &shortage));
     std::erase_if(candidates,
                   [&](const Absentee& each) { return !chosen.contains(each.record->number); });
     return candidates;

@@ -49,6 +49,21 @@ std::vector<std::pair<std::shared_ptr<SessionRecord>, state::Session>> Tenant::S
   return sessions;
 }
 
+void Tenant::MakeRoomToSave() {
+  if (CountConnectedSessions() == 0) return;
+  const auto list_all = [&] { return daemon_.devices.ListAllStorages(); };
+  MakeRoom(*this, kNoSession, [&] {
+    int64_t bytes = 0;
+    for (const std::shared_ptr<Storage>& storage : list_all()) {
+      if (storage->use() == Storage::Use::kTensor && !storage->owner()->is_absent() &&
+          storage->extent() == nullptr) {
+        bytes += SpillFile::SpaceFor(storage->size());
+      }
+    }
+    return bytes == 0 ? Shortage() : ShortageInFolder(*daemon_.state, bytes, list_all);
+  });
+}
+
 void Tenant::Inherit(Inheritance inheritance) {
   SessionRestorer restorer(daemon_, resources_);
   for (const Inheritance::Name& name : inheritance.names) restorer.RestoreName(name);
@@ -70,6 +85,14 @@ void Tenant::Inherit(Inheritance inheritance) {
     record->session->SetPaused(true);
     record->shared_memory.Drop();  // Its client has mapped the last daemon's.
     restorer.RestoreHandles(saved, *record->session, *record->mailbox);
+    for (const state::Session::Handle& handle : saved.record.handles()) {
+      const std::string& device = handle.tensor().device();
+      if (daemon_.devices.IsFaulty(device)) record->faulty_device = device;
+    }
+    if (!record->faulty_device.empty()) {
+      Log(LogLevel::kError, absl::StrFormat("session %d waits for a daemon that can use %s",
+                                            record->number, record->faulty_device));
+    }
     saved.record.clear_handles();
     saved.record.clear_reply_batches();
     {
@@ -89,6 +112,10 @@ absl::Status Tenant::Wake(SessionRecord& record) {
   if (!record.dormant) return {};
   // With this code the client tries again. The sessions to save have been listed without this one.
   if (!all_sessions_.admits_new) return absl::UnavailableError("the daemon is restarting");
+  if (!record.faulty_device.empty()) {
+    return absl::UnavailableError(
+        absl::StrFormat("the session waits for %s, which is out of order", record.faulty_device));
+  }
   // Once anything of it has changed, no later daemon may go back to the record.
   if (const absl::Status removed = RemoveFile(record.dormant->path); !removed.ok()) {
     return absl::UnavailableError(removed.message());

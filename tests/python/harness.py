@@ -49,10 +49,12 @@ def _accepts(host: str, port: int) -> bool:
 
 
 @contextmanager
-def daemon(folder: Path, *flags: str) -> Iterator[Server]:
+def daemon(
+    folder: Path, *flags: str, address: str = "", program: Path = DAEMON
+) -> Iterator[Server]:
     """Keeps its compile cache in `folder`/cache, and its log in `folder`/log."""
-    address = unused_address()
-    command = [str(DAEMON), "--listen", address, "--cache-dir", str(folder / "cache"), *flags]
+    address = address or unused_address()
+    command = [str(program), "--listen", address, "--cache-dir", str(folder / "cache"), *flags]
     with _serve(command, address, folder / "log") as server:
         yield server
 

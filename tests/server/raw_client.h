@@ -77,6 +77,8 @@ class ProtocolTest : public testing::Test {
   void SetUp() override { Restart({}); }
   void TearDown() override;
   void Restart(std::vector<std::string> flags);
+  // Gives the exit status.
+  int Stop(int signal) { return daemon_->process().Finish(signal); }
 
   const std::string& address() const { return daemon_->address(); }
   std::string socket_path() const { return folder_.PathOf("socket"); }

@@ -140,8 +140,9 @@ class Client {
   // Ends the session now. Later calls, also on its tensors, give FAILED_PRECONDITION.
   void Close() const;
 
-  // Keeps the tensors, read-only, on their devices under `name` until it is replaced or removed or
-  // the daemon exits. They must be on one server. Blocks until they are computed.
+  // Keeps the tensors, read-only, on their devices under `name` until it is replaced or removed, or
+  // until a daemon that has no state folder exits. They must be on one server. Blocks until they
+  // are computed and, with a state folder, on disk.
   Status Publish(std::string_view name, const NamedTensors& tensors,
                  const CallOptions& call = {}) const;
   // Transfers no data. The tensors stay valid even if the name is then replaced or removed.

@@ -19,8 +19,9 @@ _STRUCTURE_KEY = ".pytree"
 def publish(name: str, tree: Any) -> None:
     """Keeps the arrays of a pytree on the server under `name`, replacing what had that name.
 
-    They stay until they are unpublished or the daemon exits. Arrays that are on a tensord device do
-    not move, and others go to the default one. Blocks until they are computed.
+    They stay until they are unpublished, or until a daemon that has no state folder exits. Arrays
+    that are on a tensord device do not move, and others go to the default one. Blocks until they
+    are computed and, with a state folder, on disk.
     """
     leaves, structure = _trees.flatten(tree)
     arrays = {key: _on_server(key, leaf) for key, leaf in leaves.items()}

@@ -22,5 +22,7 @@ enum class Fault : uint8_t { kNone, kCaptureFails, kDeviceLost };
 void SetFault(Fault fault);
 // For another process: a variable that names a file. The device is lost once that exists.
 inline constexpr char kLostOnceFileExists[] = "FAKE_HIP_LOST_ONCE_FILE_EXISTS";
+// If this variable is set, the driver does not start.
+inline constexpr char kIsBroken[] = "FAKE_HIP_IS_BROKEN";
 
 }  // namespace tensord::fake_hip

@@ -72,7 +72,9 @@ hipError_t Destroy(T* object) {
 
 }  // namespace
 
-hipError_t hipInit(unsigned /*flags*/) { return hipSuccess; }
+hipError_t hipInit(unsigned /*flags*/) {
+  return std::getenv(tensord::fake_hip::kIsBroken) == nullptr ? hipSuccess : hipErrorNotInitialized;
+}
 hipError_t hipGetDeviceCount(int* count) { return Give(count, 1); }
 hipError_t hipRuntimeGetVersion(int* version) { return Give(version, 70'051'831); }
 

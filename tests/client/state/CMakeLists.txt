@@ -1,0 +1,10 @@
+td_add_folder(faulty_disk)
+
+td_test(state_test td_harness td_client td_daemon)
+target_sources(state_test PRIVATE ../fixture.cc)
+add_dependencies(state_test td_faulty_disk)
+target_compile_definitions(state_test PRIVATE FAULTY_DISK_LIBRARY="$<TARGET_FILE:td_faulty_disk>")
+if(TARGET td_fake_hip)
+  add_dependencies(state_test td_fake_hip)
+  target_compile_definitions(state_test PRIVATE FAKE_HIP_LIBRARY="$<TARGET_FILE:td_fake_hip>")
+endif()
