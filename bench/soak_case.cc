@@ -141,7 +141,7 @@ void SoakWithRestarts(const Settings& settings) {
                                           "--drain-time=200ms"};
   auto daemon = Required(harness::DaemonProcess::Start(flags));
   const std::string address = daemon->address();
-  AddTenants(secrets, daemon->process().pid(), "tls://" + address, folder);
+  AddTenants(secrets, daemon->process().pid(), address, folder);
   Crowd crowd(/*may_lose_sessions=*/false);
   int restarts = 0;
   int64_t most_spilled = 0;
@@ -153,7 +153,8 @@ void SoakWithRestarts(const Settings& settings) {
     most_spilled = std::max<int64_t>(
         most_spilled, std::filesystem::file_size(folder.PathOf("state/sessions/tensors")));
     Require(daemon->process().Finish(SIGTERM) == 0, "the daemon stops in good order");
-    daemon = Required(harness::DaemonProcess::Start(flags, {address}));
+    daemon =
+        Required(harness::DaemonProcess::Start(flags, {address.substr(address.rfind('/') + 1)}));
     ++restarts;
   }
   Print({absl::StrFormat("Soak of %d checked actions and %d restarts: its spill file",

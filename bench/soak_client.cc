@@ -84,6 +84,7 @@ class SoakClient {
     if (!kept_values_.empty()) Check(kept_, kept_values_);
     kept_values_ = SomeValues();
     kept_ = Upload(kept_values_);
+    Expect(kept_.Wait());  // GiveUp would cancel it.
   }
 
   // The tenant's other clients replace the name too, so any run of numbers is right.

@@ -81,6 +81,13 @@ std::optional<ReducedDot> MatchReducedDot(Op dot, const Graph& graph) {
   return match;
 }
 
+// The kernel reads its inputs from memory, so an iota is stored along its own axis only.
+Op WithoutRepeats(Builder& b, Op op) {
+  if (op->opcode != Opcode::kIota) return op;
+  const int64_t axis = op->number();
+  return b.Broadcast(b.Iota(op->type(), {op->dims()[axis]}, 0), op->dims(), {axis});
+}
+
 Op MakeReducedProduct(Builder& b, const ReducedDot& match) {
   Op dot = match.region[0];
   Op reduce = match.reduce;
@@ -103,7 +110,8 @@ Op MakeReducedProduct(Builder& b, const ReducedDot& match) {
     if (const hlo::Instruction* number = SplatConstant(*op)) {
       return scalar = epilogue.Constant(number->get<Literal>());
     }
-    Op matrix = op->rank() == 0 ? b.Broadcast(op, dims, {}) : b.Reshape(op, dims);
+    Op matrix =
+        op->rank() == 0 ? b.Broadcast(op, dims, {}) : b.Reshape(WithoutRepeats(b, op), dims);
     inputs.Add(match.reduces_right ? matrix : b.Transpose(matrix, {1, 0}));
     return scalar = epilogue.Parameter({op->type(), {}});
   };

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <limits>
+#include <regex>
 
 #include "compiler/compiler.h"
 #include "hlo/builder/builder.h"
@@ -88,6 +89,10 @@ TEST(RandomReducedProducts, NeverStoreTheirSums) {
                                                              .target = *TargetNamed("sm_80")}));
     EXPECT_EQ(plan.optimized_hlo.find(" reduced-product(") == std::string::npos, near_miss)
         << program;
+    EXPECT_FALSE(!near_miss &&
+                 std::regex_search(plan.optimized_hlo, std::regex(R"(,\d+\] iota\()")))
+        << "an iota of several axes is stored:\n"
+        << plan.optimized_hlo;
   });
 }
 
