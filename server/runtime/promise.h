@@ -39,7 +39,7 @@ class Promise : public Awaitable {
     if (outcome_) return;
     // Nothing changes it before the promise is ready.
     const Outcome& value = outcome_.emplace(std::move(outcome));
-    const absl::Cleanup become_ready = [this] { is_ready_ = true; };
+    const absl::Cleanup become_ready = [this] { is_ready_.store(true, std::memory_order_release); };
     while (!callbacks_.empty()) {
       std::vector<Callback> due = std::exchange(callbacks_, {});
       const MutexUnlock unlock(mutex_);

@@ -88,6 +88,7 @@ std::shared_ptr<const Extent> Storage::extent() const {
 
 void Storage::SetExtent(std::shared_ptr<const Extent> extent) {
   const MutexLock lock(mutex_);
+  has_extent_ = extent != nullptr;
   copies_.on_disk.swap(extent);
 }
 

@@ -85,7 +85,9 @@ class Storage : public std::enable_shared_from_this<Storage> {
   // The same as TryToHold, but nothing unless it can be donated. Call Overwrite before writing.
   std::optional<Hold> TryToHoldForDonation();
   // For its only holder: forgets the copy on disk.
-  void Overwrite() ABSL_LOCKS_EXCLUDED(mutex_) { SetExtent(nullptr); }
+  void Overwrite() ABSL_LOCKS_EXCLUDED(mutex_) {
+    if (has_extent_) SetExtent(nullptr);
+  }
 
   // Reads from wherever the bytes are, and does not move them. The caller has a StorageRef. Blocks.
   absl::Status Read(int64_t offset, std::span<std::byte> out) ABSL_LOCKS_EXCLUDED(mutex_);
@@ -135,6 +137,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
   std::atomic<int32_t> holds_ = kAway;
   std::atomic<Tier> tier_ = Tier::kDevice;
   std::atomic<Clock::time_point> last_use_{};
+  std::atomic<bool> has_extent_ = false;  // False only if `copies_` has none.
   // Only whoever has a hold, or has made `holds_` negative, may use it.
   std::unique_ptr<Memory> memory_;
 

@@ -25,7 +25,8 @@ class ExecutionWork final : public Work {
       : spec_(std::move(spec)),
         spiller_(spiller),
         reclaimer_(std::move(reclaimer)),
-        counts_(reclaimer_.holdings()->On(spiller.device())) {
+        counts_(reclaimer_.holdings()->On(spiller.device())),
+        executable_(std::move(spec_.loaded)) {
     ForEachDonated([](Buffer& buffer) { ++buffer.queued_donations; });
   }
 
@@ -34,7 +35,7 @@ class ExecutionWork final : public Work {
   Stage stage() const override { return stage_; }
 
   Awaitable* NextAwaited() override {
-    if (!spec_.executable->is_ready()) return spec_.executable.get();
+    if (executable_ == nullptr && !spec_.executable->is_ready()) return spec_.executable.get();
     for (; ready_arguments_ < spec_.arguments.size(); ++ready_arguments_) {
       Buffer& buffer = *spec_.arguments[ready_arguments_].buffer;
       if (!buffer.is_ready()) return &buffer;
@@ -69,7 +70,7 @@ class ExecutionWork final : public Work {
   void Rewind() override {
     AbandonExecution();
     execution_.reset();
-    counts_.running_bytes -= held_.bytes;
+    CountRunning(-held_.bytes);
     held_ = {};
     stage_ = Stage::kQueued;
   }
@@ -91,6 +92,11 @@ class ExecutionWork final : public Work {
     }
   }
 
+  // Only the executor writes it, so it needs no atomic addition.
+  void CountRunning(int64_t bytes) {
+    counts_.running_bytes.store(counts_.running_bytes + bytes, std::memory_order_release);
+  }
+
   const FlatSignature& signature() const { return *executable_->signature(); }
   std::string Name() const { return wire::Quoted(signature().whole.name); }
 
@@ -103,7 +109,7 @@ class ExecutionWork final : public Work {
     inputs.reserve(spec_.arguments.size());
     for (const ExecutionArgument& argument : spec_.arguments) {
       absl::StatusOr<std::shared_ptr<Storage>> storage = argument.buffer->storage();
-      if (storage.status() == DonatedError()) {
+      if (!storage.ok() && storage.status() == DonatedError()) {
         return absl::FailedPreconditionError(absl::StrFormat(
             "argument %d of program %s: %s", inputs.size(), Name(), DonatedError().message()));
       }
@@ -115,7 +121,7 @@ class ExecutionWork final : public Work {
   // Calls `action` with the size of each block that is no argument's.
   template <typename Action>
   void ForEachNewBlock(const Storages& inputs, const Action& action) const {
-    action(executable_->costs().scratch_bytes);
+    if (executable_->costs().scratch_bytes > 0) action(executable_->costs().scratch_bytes);
     for (const FlatSignature::Result& result : signature().results) {
       const int64_t parameter = result.aliased_parameter;
       if (!IsDonated(parameter) || !inputs[parameter]->CanBeDonated()) action(result.bytes);
@@ -183,6 +189,7 @@ class ExecutionWork final : public Work {
       held.results[i] = hold.storage();
       held.buffers.results[i] = &held.holds.emplace_back(std::move(hold)).memory();
     }
+    if (executable_->costs().scratch_bytes == 0) return held;
     TD_ASSIGN_OR_RETURN(Hold scratch, Storage::Allocate(reclaimer_.holdings(), spiller_.device(),
                                                         executable_->costs().scratch_bytes,
                                                         Storage::Use::kScratch));
@@ -196,7 +203,7 @@ class ExecutionWork final : public Work {
     TD_ASSIGN_OR_RETURN(execution_, executable_->Start(std::move(held.buffers), options));
     held_ = std::move(held);
     held_.bytes = bytes;
-    counts_.running_bytes += bytes;
+    CountRunning(bytes);
     counts_.last_use.store(now, std::memory_order_relaxed);
     for (const Hold& hold : held_.holds) hold.storage()->NoteUse(now);
     for (size_t i = 0; i < held_.results.size(); ++i) {
@@ -244,7 +251,7 @@ class ExecutionWork final : public Work {
     execution_.reset();
     room_.reset();
     held_.holds.clear();
-    counts_.running_bytes -= held_.bytes;
+    CountRunning(-held_.bytes);
     ForEachDonated([](Buffer& buffer) { --buffer.queued_donations; });
     spec_.arguments.clear();
     if (!status.ok()) held_.results.clear();

@@ -29,6 +29,8 @@ struct ExecutionSpec {
   std::shared_ptr<Program> program;
   bool has_chosen_handles = false;  // The client has picked those of the results.
 
+  // One of these two.
+  std::shared_ptr<const Executable> loaded;
   std::shared_ptr<ExecutablePromise> executable;
   bool brief = false;
   std::vector<ExecutionArgument> arguments;

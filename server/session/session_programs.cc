@@ -71,7 +71,7 @@ compiler::Job JobToReload(const Program& program) {
 // Null until it is loaded, and if that has failed.
 std::shared_ptr<const Executable> IfLoaded(const std::shared_ptr<ExecutablePromise>& executable) {
   if (executable == nullptr || !executable->is_ready()) return nullptr;
-  return executable->Peek()->value_or(nullptr);
+  return std::move(*executable->Peek()).value_or(nullptr);
 }
 
 bool MustLoad(const std::shared_ptr<ExecutablePromise>& executable) {
@@ -206,13 +206,15 @@ absl::Status Session::Execute(const v1::ExecuteRequest& request, const CallPtr& 
     spec.exchange = call->exchange = std::make_shared<Exchange>(QueueOf(device).weak_from_this());
   }
   spec.seed = request.has_seed() ? request.seed() : RandomSeed();
-  const std::shared_ptr<const Executable> loaded = IfLoaded(program.executable);
-  if (loaded == nullptr && MustLoad(program.executable)) {
-    program.executable = LoadInBackground(JobToReload(program), device, call, program.signature);
+  spec.loaded = IfLoaded(program.executable);
+  if (spec.loaded == nullptr) {
+    if (MustLoad(program.executable)) {
+      program.executable = LoadInBackground(JobToReload(program), device, call, program.signature);
+    }
+    spec.executable = program.executable;
   }
-  spec.executable = program.executable;
-  spec.brief = loaded != nullptr && !request.profile() &&
-               loaded->costs().estimated_time.value_or(std::chrono::hours(1)) <= kBriefTime;
+  spec.brief = spec.loaded != nullptr && !request.profile() &&
+               spec.loaded->costs().estimated_time.value_or(std::chrono::hours(1)) <= kBriefTime;
   spec.results.reserve(results.size());
   for (const FlatSignature::Result& result : results) {
     spec.results.push_back(std::make_shared<Buffer>(result.shape, device));
