@@ -12,7 +12,7 @@
 namespace tensord::compiler {
 
 struct Job {
-  std::string program;  // HLO text or a StableHLO portable artifact.
+  std::string program;  // HLO text, or StableHLO as text or portable artifact.
   CompileOptions options;
   Target target;
   ProgramLimits limits;

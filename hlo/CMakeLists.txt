@@ -4,9 +4,11 @@ td_library(td_hlo_text FOLDERS import/text)
 target_link_libraries(td_hlo_text PUBLIC td_ir)
 td_library(td_stablehlo FOLDERS import/stablehlo)
 target_link_libraries(td_stablehlo PUBLIC td_ir)
+td_library(td_stablehlo_text FOLDERS import/stablehlo_text)
+target_link_libraries(td_stablehlo_text PUBLIC td_hlo_text td_stablehlo)
 # The IR with all its readers.
 td_library(td_hlo FOLDERS import)
-target_link_libraries(td_hlo PUBLIC td_hlo_text td_stablehlo)
+target_link_libraries(td_hlo PUBLIC td_hlo_text td_stablehlo td_stablehlo_text)
 
 td_add_folder(interpreter)
 if(TENSORD_BUILD_TESTS)

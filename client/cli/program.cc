@@ -73,7 +73,7 @@ std::vector<Flag> ProgramFlags::Flags(const std::vector<Flag>& more) {
        .help = "Minor-to-major order on the device; one for each result",
        .set = std::bind_front(AddResultLayout, std::ref(options)),
        .repeated = true}};
-  return Joined({Required(Text("PROGRAM", "", path, "HLO text or a StableHLO portable artifact")),
+  return Joined({Required(Text("PROGRAM", "", path, "HLO text, or StableHLO as text or artifact")),
                  DeviceFlag(device)},
                 Joined(more, tuning));
 }

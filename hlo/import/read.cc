@@ -5,6 +5,7 @@
 #include "core/base/status_macros.h"
 #include "hlo/import/normalize.h"
 #include "hlo/import/stablehlo/reader.h"
+#include "hlo/import/stablehlo_text/reader.h"
 #include "hlo/import/text/parser.h"
 #include "hlo/ir/errors.h"
 #include "hlo/verify/verifier.h"
@@ -14,29 +15,21 @@ namespace {
 
 // Asked only of what the parser has refused, to say what the bytes are instead.
 absl::Status ExplainOtherFormat(std::string_view bytes, const absl::Status& parse_error) {
-  const auto has = [&](std::string_view part) {
-    return bytes.find(part) != std::string_view::npos;
-  };
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
     return absl::InvalidArgumentError("the program is UTF-16 text: save it as UTF-8");
   }
   if (bytes.substr(0, 1024).find('\0') != std::string_view::npos) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the program is neither HLO text nor a StableHLO portable artifact: it begins with \"",
-        Excerpt(bytes.substr(0, 16)), "\""));
-  }
-  if (!has("HloModule") && !has("ENTRY") &&
-      (has("func.func") || has("stablehlo.") || has("vhlo."))) {
     return absl::InvalidArgumentError(
-        "the program is StableHLO text, which must first become a portable artifact. In JAX, send "
-        "jax.export.export(jax.jit(f))(*args).mlir_module_serialized; for a file, run "
-        "stablehlo-translate --serialize --target=1.13.0 program.mlir -o program.mlirbc");
+        absl::StrCat("the program is neither HLO text nor StableHLO, as text or as a portable "
+                     "artifact: it begins with \"",
+                     Excerpt(bytes.substr(0, 16)), "\""));
   }
   return parse_error;
 }
 
 absl::StatusOr<Module> ReadAnyFormat(std::string_view bytes, const ProgramLimits& limits) {
   if (IsMlirBytecode(bytes)) return ReadStableHlo(bytes, limits);
+  if (IsMlirText(bytes)) return ReadStableHloText(bytes, limits);
   absl::StatusOr<Module> module = ParseText(bytes, limits);
   if (!module.ok()) return ExplainOtherFormat(bytes, module.status());
   return module;

@@ -10,8 +10,9 @@
 
 namespace tensord::hlo {
 
-// Takes HLO text or a StableHLO portable artifact, and gives a verified module without internal
-// ops. The layouts that the program states for its entry are on the entry's parameters and root.
+// Takes HLO text, StableHLO text or a StableHLO portable artifact, and gives a verified module
+// without internal ops. The layouts that the program states for its entry are on the entry's
+// parameters and root.
 absl::StatusOr<Module> ReadProgram(std::string_view bytes, const ProgramLimits& limits = {});
 
 }  // namespace tensord::hlo

@@ -285,7 +285,6 @@ TEST(Text, WhatIsLackingIsRefusedByName) {
 
 TEST(Text, OtherFormatsAreNamed) {
   ExpectErrors(StatusCode::kInvalidArgument, {
-      {"module @jit_f { func.func @main() { return } }", "StableHLO text, which must first become a portable artifact"},
       {std::string("\xFF\xFEH\0l\0", 6), "UTF-16"},
       {std::string("\x93NUMPY\1\0", 8), "neither HLO text nor"},
   });

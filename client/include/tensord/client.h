@@ -125,7 +125,7 @@ class Client {
   Result<Tensor> Upload(HostArray array, std::string_view device = {},
                         const CallOptions& call = {}) const;
 
-  // Takes HLO text or a StableHLO portable artifact. Blocks until the program is loaded.
+  // Takes HLO text, or StableHLO as text or portable artifact. Blocks until the program is loaded.
   Result<Executable> Compile(std::string_view program, const CompileOptions& options = {},
                              std::string_view device = {}, const CallOptions& call = {}) const;
   // Compiles for a GPU that need not be present, such as "sm_90" or "gfx90a", and loads nothing.

@@ -167,7 +167,7 @@ class BytecodeParser {
     for (uint64_t left = in.AsCount(operation_count); left > 0 && reading_.ok(); --left) {
       region.operations.push_back(ParseOperation(in, slots, depth));
     }
-    if (outer != nullptr) FindCaptures(region);
+    if (outer != nullptr) FindCaptures(region, reading_);
     return region;
   }
 
@@ -188,20 +188,6 @@ class BytecodeParser {
       if (several) in.Unsigned();  // Which value.
       for (uint64_t uses = in.AsCount(in.WithFlag().value); uses > 0; --uses) in.Unsigned();
     }
-  }
-
-  void FindCaptures(Region& region) {
-    const auto add_outer = [&](const std::vector<ValueId>& values) {
-      std::ranges::copy_if(values, std::back_inserter(region.captures),
-                           [&](ValueId value) { return value < region.first_argument; });
-    };
-    for (const Operation& op : region.operations) {
-      add_outer(op.operands);
-      for (const Region& inner : op.regions) add_outer(inner.captures);
-    }
-    std::ranges::sort(region.captures);
-    region.captures.erase(std::ranges::unique(region.captures).begin(), region.captures.end());
-    reading_.Spend(std::ssize(region.captures));
   }
 
   // Gives the first of them.
@@ -231,6 +217,20 @@ class BytecodeParser {
 };
 
 }  // namespace
+
+void FindCaptures(Region& region, Reading& reading) {
+  const auto add_outer = [&](const std::vector<ValueId>& values) {
+    std::ranges::copy_if(values, std::back_inserter(region.captures),
+                         [&](ValueId value) { return value < region.first_argument; });
+  };
+  for (const Operation& op : region.operations) {
+    add_outer(op.operands);
+    for (const Region& inner : op.regions) add_outer(inner.captures);
+  }
+  std::ranges::sort(region.captures);
+  region.captures.erase(std::ranges::unique(region.captures).begin(), region.captures.end());
+  reading.Spend(std::ssize(region.captures));
+}
 
 Bytecode ParseBytecode(std::string_view sections, Reading& reading) {
   return BytecodeParser(reading).Parse(sections);

@@ -33,6 +33,13 @@ struct OperationName {
   bool operator==(const OperationName&) const = default;
 };
 
+// How and where a program that came as text has an operation. Line 0 in an artifact.
+struct WrittenAt {
+  std::string_view name;
+  int32_t line = 0;
+  int32_t column = 0;
+};
+
 struct Operation {
   OperationName name;
   AttributeId location{};
@@ -42,6 +49,7 @@ struct Operation {
   ValueId first_result = 0;
   std::vector<TypeId> result_types;
   std::vector<Region> regions;
+  WrittenAt written;
 };
 
 // An attribute or a type, in its dialect's own encoding.
@@ -56,6 +64,9 @@ struct Bytecode {
   std::vector<TableEntry> types;
   Operation top;
 };
+
+// Fills in `captures`, which the regions inside this one must have already.
+void FindCaptures(Region& region, Reading& reading);
 
 // `sections` is all that follows the producer's name. The result is of use only if `reading` is ok.
 Bytecode ParseBytecode(std::string_view sections, Reading& reading);

@@ -1,6 +1,7 @@
 #include "hlo/import/stablehlo/cursor.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <bit>
@@ -22,15 +23,16 @@ uint64_t LittleEndian(std::string_view bytes) {
 
 }  // namespace
 
-Reading::Reading(const ProgramLimits& limits)
+Reading::Reading(const ProgramLimits& limits, const char* form)
     : limits_(limits),
+      form_(form),
       budget_(std::clamp<int64_t>(limits.max_instructions, 1 << 12, int64_t{1} << 40) *
               kElementsPerInstruction) {}
 
 bool Reading::Require(bool condition, std::string_view otherwise) {
   if (!condition && ok()) {
     status_ = absl::InvalidArgumentError(
-        absl::StrCat("the StableHLO artifact is malformed: ", AbslView(otherwise)));
+        absl::StrCat("the StableHLO ", form_, " is malformed: ", AbslView(otherwise)));
   }
   return condition;
 }
@@ -46,8 +48,9 @@ void Reading::Refuse(std::string_view what) {
   Update(absl::UnimplementedError(absl::StrCat(AbslView(what), " is not supported")));
 }
 
-void Reading::AddContext(std::string_view context) {
-  status_ = {status_.code(), absl::StrCat(AbslView(context), ": ", status_.message())};
+void Reading::AddContext(std::string_view position, std::string_view context) {
+  const absl::string_view cause = absl::StripPrefix(status_.message(), AbslView(position));
+  status_ = {status_.code(), absl::StrCat(AbslView(position), AbslView(context), ": ", cause)};
 }
 
 void Reading::Spend(int64_t elements) {

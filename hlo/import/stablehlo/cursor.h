@@ -14,7 +14,8 @@ namespace tensord::hlo::stablehlo {
 // or nothing, so callers check only where they would otherwise loop or recurse.
 class Reading {
  public:
-  explicit Reading(const ProgramLimits& limits);
+  // `form` is what messages call the program.
+  explicit Reading(const ProgramLimits& limits, const char* form = "artifact");
 
   const ProgramLimits& limits() const { return limits_; }
   const absl::Status& status() const { return status_; }
@@ -26,14 +27,15 @@ class Reading {
   bool RequireDepth(int64_t depth, std::string_view of_what);
   // UNIMPLEMENTED: "<what> is not supported".
   void Refuse(std::string_view what);
-  // Says where the error arose.
-  void AddContext(std::string_view context);
+  // Says where the error arose. `position` goes first, and is not repeated if the error has it.
+  void AddContext(std::string_view position, std::string_view context);
 
   // An artifact can name one large type or attribute many times. This bounds their total.
   void Spend(int64_t elements);
 
  private:
   ProgramLimits limits_;
+  const char* form_;
   absl::Status status_;
   int64_t budget_;
   int64_t spent_ = 0;

@@ -7,6 +7,7 @@
 #include <map>
 #include <numeric>
 
+#include "core/base/status_macros.h"
 #include "hlo/builder/composites.h"
 #include "hlo/ir/errors.h"
 
@@ -16,6 +17,11 @@ namespace {
 template <Opcode kOpcode>
 Ops PlainRule(Source& op) {
   return op.Emit(kOpcode);
+}
+
+template <Opcode kOpcode>
+Ops RealOnlyRule(Source& op) {
+  return EmitRealOnly(op, kOpcode);
 }
 
 Ops BroadcastRule(Source& op) {
@@ -168,12 +174,38 @@ struct OpRule {
   std::string_view properties = {};
 };
 
-const OpRule* FindOpRule(const OperationName& name) {
-  static const auto* const rules = new std::map<std::string_view, OpRule>{
+using OpRules = std::map<std::string_view, OpRule>;
+
+const OpRules& RulesOf(std::string_view dialect) {
+  static const auto* const vhlo = new OpRules{
 #include "hlo/import/stablehlo/op_rules.def"
   };
-  const auto found = rules->find(name.name);
-  return name.dialect == "vhlo" && found != rules->end() ? &found->second : nullptr;
+  // Only text has these: jax.export turns them into StableHLO.
+  static const auto* const chlo = new OpRules{
+      {"acos", {RealOnlyRule<Opcode::kAcos>}},
+      {"acosh", {RealOnlyRule<Opcode::kAcosh>}},
+      {"asin", {RealOnlyRule<Opcode::kAsin>}},
+      {"asinh", {RealOnlyRule<Opcode::kAsinh>}},
+      {"atan", {ChloAtanRule}},
+      {"atanh", {RealOnlyRule<Opcode::kAtanh>}},
+      {"conj", {ChloConjRule}},
+      {"cosh", {ChloHyperbolicRule}},
+      {"erf", {RealOnlyRule<Opcode::kErf>}},
+      {"mulhi", {ComposedRule}},
+      {"next_after", {ChloNextAfterRule}},
+      {"sinh", {ChloHyperbolicRule}},
+      {"square", {ChloSquareRule}},
+      {"tan", {PlainRule<Opcode::kTan>}},
+      {"top_k", {ChloTopKRule, "k"}},
+  };
+  static const auto* const none = new OpRules;
+  return dialect == "vhlo" ? *vhlo : dialect == "chlo" ? *chlo : *none;
+}
+
+const OpRule* FindOpRule(const OperationName& name) {
+  const OpRules& rules = RulesOf(name.dialect);
+  const auto found = rules.find(name.name);
+  return found != rules.end() ? &found->second : nullptr;
 }
 
 // On one device these ops of Shardy, and the casts around them, change nothing.
@@ -184,15 +216,6 @@ bool OnlyAnnotates(const OperationName& name) {
                                             {"sdy", "sharding_constraint"},
                                             {"sdy", "sharding_group"}};
   return std::ranges::count(kAnnotations, name) > 0;
-}
-
-const char* WhatIsLacking(const OperationName& name) {
-  if (name.dialect == "sdy") return "a program that is partitioned over several devices";
-  if (name.dialect != "vhlo") return "an op from outside StableHLO";
-  const bool is_dynamic = name.name.starts_with("dynamic_") ||
-                          name.name.starts_with("real_dynamic_") ||
-                          name.name.starts_with("set_dimension_size");
-  return is_dynamic ? "a dynamic shape" : "this op";
 }
 
 void CheckResults(const Source& op, const Ops& results) {
@@ -207,6 +230,31 @@ void CheckResults(const Source& op, const Ops& results) {
 }
 
 }  // namespace
+
+const char* WhatIsLacking(const OperationName& name) {
+  if (name.dialect == "sdy") return "a program that is partitioned over several devices";
+  if (name.dialect == "chlo")
+    return "outside a portable artifact, where jax.export expands it, this op";
+  if (name.dialect != "vhlo") return "an op from outside StableHLO";
+  const bool is_dynamic = name.name.starts_with("dynamic_") ||
+                          name.name.starts_with("real_dynamic_") ||
+                          name.name.starts_with("set_dimension_size");
+  return is_dynamic ? "a dynamic shape" : "this op";
+}
+
+std::optional<OpSchema> FindNewestOp(const OperationName& name) {
+  if (OnlyAnnotates(name)) return OpSchema{name, ""};
+  const OpRules& rules = RulesOf(name.dialect);
+  const std::string key = absl::StrCat(AbslView(name.name), name.dialect == "vhlo" ? "_v" : "");
+  std::optional<OpSchema> newest;
+  // A version is one digit, so the versions of an op follow each other in ascending order.
+  const size_t size = key.size() + (name.dialect == "vhlo" ? 1 : 0);
+  for (auto rule = rules.lower_bound(key);
+       rule != rules.end() && rule->first.starts_with(key) && rule->first.size() == size; ++rule) {
+    newest = {{name.dialect, rule->first}, rule->second.properties};
+  }
+  return newest;
+}
 
 Op Source::operand(size_t index) const {
   return reading().Require(index < operands.size(), "an op lacks an operand")

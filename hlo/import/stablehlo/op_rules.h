@@ -12,6 +12,17 @@ namespace tensord::hlo::stablehlo {
 // Gives a value for each of the operation's results, unless the reading fails.
 Ops ApplyOpRule(const Operation& operation, Ops operands, Translator& translator, Scope& scope);
 
+// An op that can be translated, and the names of its attributes in the order of their storage.
+struct OpSchema {
+  OperationName name;
+  std::string_view properties;
+};
+
+// Takes a name without a version, such as {"vhlo", "gather"}, and finds the newest version.
+std::optional<OpSchema> FindNewestOp(const OperationName& name);
+// Describes an op that has no rule, for Reading::Refuse.
+const char* WhatIsLacking(const OperationName& name);
+
 // An operation under translation. Asking it for what it lacks fails the reading, and gives a
 // harmless stand-in.
 struct Source {
@@ -47,6 +58,12 @@ struct Source {
 };
 
 using Rule = Ops(Source& op);
+
+// In chlo_rules.cc.
+Rule ChloAtanRule, ChloConjRule, ChloHyperbolicRule, ChloNextAfterRule, ChloSquareRule,
+    ChloTopKRule;
+// For an op that is one instruction on real numbers.
+Ops EmitRealOnly(const Source& op, Opcode opcode);
 
 // In control_rules.cc.
 Rule CallRule, CaseRule, CompositeRule, CustomCallRule, RecvRule, SendRule, WhileRule;

@@ -86,7 +86,10 @@ bool IsMlirBytecode(std::string_view bytes) { return bytes.starts_with(kBytecode
 absl::StatusOr<Module> ReadStableHlo(std::string_view bytes, const ProgramLimits& limits) {
   Reading reading(limits);
   TD_ASSIGN_OR_RETURN(const std::string_view sections, CheckHeader(bytes, reading));
-  const stablehlo::Bytecode bytecode = ParseBytecode(sections, reading);
+  return TranslateModule(ParseBytecode(sections, reading), reading);
+}
+
+absl::StatusOr<Module> stablehlo::TranslateModule(const Bytecode& bytecode, Reading& reading) {
   const Operation& top = bytecode.top;
   reading.Require(
       top.name == stablehlo::OperationName{"builtin", "module"} && top.regions.size() == 1,

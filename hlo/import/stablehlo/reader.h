@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/plan/limits.h"
+#include "hlo/import/stablehlo/bytecode.h"
 #include "hlo/ir/module.h"
 
 namespace tensord::hlo {
@@ -15,4 +16,10 @@ bool IsMlirBytecode(std::string_view bytes);
 // Safe on any bytes. The caller verifies the module.
 absl::StatusOr<Module> ReadStableHlo(std::string_view bytes, const ProgramLimits& limits);
 
+namespace stablehlo {
+
+// The step that artifacts and text share. Gives the reading's error, if it has one already.
+absl::StatusOr<Module> TranslateModule(const Bytecode& bytecode, Reading& reading);
+
+}  // namespace stablehlo
 }  // namespace tensord::hlo

@@ -31,6 +31,17 @@ int64_t NestedElementCount(const Shape& shape) {
   return count;
 }
 
+// "line 3, column 7: ", or nothing for an artifact.
+std::string PositionText(const Operation& operation) {
+  const WrittenAt& at = operation.written;
+  return at.line == 0 ? "" : absl::StrFormat("line %d, column %d: ", at.line, at.column);
+}
+
+std::string NameText(const Operation& operation) {
+  if (operation.written.line != 0) return Excerpt(operation.written.name);
+  return absl::StrCat(Excerpt(operation.name.dialect), ".", Excerpt(operation.name.name));
+}
+
 }  // namespace
 
 Properties::Properties(const Operation& operation, std::string_view names, Reading& reading) {
@@ -55,7 +66,7 @@ AttributeId Properties::operator[](std::string_view name) const {
 }
 
 Properties FunctionProperties(const Operation& function, Reading& reading) {
-  return {function, "arg_attrs function_type res_attrs sym_name sym_visibility", reading};
+  return {function, kFunctionProperties, reading};
 }
 
 void Scope::Bind(const std::vector<ValueId>& ids, std::span<const Op> ops) {
@@ -90,7 +101,11 @@ Computation* Translator::Function(std::string_view name) {
   if (!is_new) reading_.Refuse(absl::StrCat("the recursive call of '", Excerpt(name), "'"));
   const Operation* function = FindFunction(name);
   if (!reading_.ok()) return ClosedRegion({}, "");
-  return entry->second = ClosedRegion(function->regions[0], std::string(name));
+  entry->second = ClosedRegion(function->regions[0], std::string(name));
+  if (!reading_.ok() && function->written.line != 0 && !std::exchange(error_is_located_, true)) {
+    reading_.AddContext(PositionText(*function), absl::StrCat("function '", Excerpt(name), "'"));
+  }
+  return entry->second;
 }
 
 Computation* Translator::ClosedRegion(const Region& region, std::string name) {
@@ -163,7 +178,7 @@ Op Translator::Lookup(ValueId value, Scope& scope) {
 
 void Translator::Translate(const Operation& operation, Scope& scope) {
   const std::string_view origin = tables_.LocationName(operation.location);
-  scope.b.set_origin({.op_name = std::string(origin)});
+  scope.b.set_origin({operation.written.line, operation.written.column, std::string(origin)});
   // Taking one element does not cost the whole tuple.
   Ops operands = operation.name == kTupleElementOp && operation.operands.size() == 1
                      ? Ops{Lookup(operation.operands[0], scope)}
@@ -172,8 +187,8 @@ void Translator::Translate(const Operation& operation, Scope& scope) {
   if (!reading_.ok()) {
     if (std::exchange(error_is_located_, true)) return;
     reading_.AddContext(
-        absl::StrFormat("%s.%s in '%s'%s", Excerpt(operation.name.dialect),
-                        Excerpt(operation.name.name), Excerpt(scope.b.computation().name),
+        PositionText(operation),
+        absl::StrFormat("%s in '%s'%s", NameText(operation), Excerpt(scope.b.computation().name),
                         origin.empty() ? "" : absl::StrCat(" (", Excerpt(origin), ")")));
     return;
   }

@@ -29,6 +29,8 @@ class Properties {
   std::vector<std::pair<std::string_view, AttributeId>> entries_;
 };
 
+inline constexpr std::string_view kFunctionProperties =
+    "arg_attrs function_type res_attrs sym_name sym_visibility";
 Properties FunctionProperties(const Operation& function, Reading& reading);
 
 // A computation under construction, and what it holds for each of the artifact's values.

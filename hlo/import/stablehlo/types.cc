@@ -6,6 +6,7 @@
 #include "core/array/float_format.h"
 #include "core/base/status_macros.h"
 #include "hlo/import/stablehlo/tables.h"
+#include "hlo/import/stablehlo/type_codes.h"
 #include "hlo/ir/errors.h"
 
 namespace tensord::hlo::stablehlo {
@@ -13,30 +14,10 @@ namespace {
 
 using enum ElementType;
 
-struct CodedType {
-  uint64_t code;
-  ElementType type;
-};
-
-constexpr CodedType kVhloElementTypes[] = {
-    {0, kPred},           {2, kBF16},       {3, kF16},  {4, kF32},         {5, kF64},
-    {6, kF8E4M3FN},       {7, kF8E5M2},     {9, kS64},  {10, kS4},         {11, kS8},
-    {12, kS16},           {13, kS32},       {14, kS64}, {15, kU4},         {16, kU8},
-    {17, kU16},           {18, kU32},       {19, kU64}, {27, kF8E4M3FNUZ}, {28, kF8E5M2FNUZ},
-    {29, kF8E4M3B11FNUZ}, {31, kS2},        {32, kU2},  {35, kF8E4M3},     {36, kF8E3M4},
-    {37, kF4E2M1FN},      {40, kF8E8M0FNU},
-};
 constexpr CodedType kBuiltinElementTypes[] = {
     {1, kS64}, {3, kBF16}, {4, kF16}, {5, kF32}, {6, kF64}};
 
 constexpr uint64_t kBuiltinInteger = 0;
-constexpr uint64_t kVhloComplex = 1;
-constexpr uint64_t kVhloTensor = 20;
-constexpr uint64_t kVhloEncodedTensor = 21;
-constexpr uint64_t kVhloToken = 22;
-constexpr uint64_t kVhloTuple = 23;
-constexpr uint64_t kVhloNone = 33;
-constexpr int64_t kDynamicSize = INT64_MIN;
 
 std::string DescribeLackingType(bool is_vhlo, uint64_t code) {
   constexpr std::pair<uint64_t, const char*> kNames[] = {
