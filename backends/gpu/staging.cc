@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kSlotBytes = int64_t{1} << 20;
 // Enough to keep receiving at a network's speed while the copies wait behind queued kernels.
 constexpr int kUploadSlots = 32;
-constexpr int kSideStreams = 8;
+constexpr int kCopyStreams = 8;
 
 template <typename Byte>
 std::span<Byte> Piece(std::span<Byte> bytes, int64_t index) {
@@ -31,7 +31,7 @@ absl::StatusOr<std::unique_ptr<Staging>> Staging::Create(Timeline& timeline) {
 
 absl::Status Staging::Fill() {
   TD_ASSIGN_OR_RETURN(pinned_,
-                      driver_.AllocatePinned((kUploadSlots + 2 * kSideStreams) * kSlotBytes));
+                      driver_.AllocatePinned((kUploadSlots + 2 * kCopyStreams) * kSlotBytes));
   std::byte* next = pinned_.get();
   const auto make_slot = [&]() -> absl::StatusOr<Slot> {
     TD_ASSIGN_OR_RETURN(Owned<OpaqueEvent> event, driver_.CreateEvent());
@@ -41,7 +41,7 @@ absl::Status Staging::Fill() {
     TD_ASSIGN_OR_RETURN(Slot slot, make_slot());
     upload_slots_.Put(std::move(slot));
   }
-  for (int i = 0; i < kSideStreams; ++i) {
+  for (int i = 0; i < kCopyStreams; ++i) {
     SideStream side;
     TD_ASSIGN_OR_RETURN(side.stream, driver_.CreateStream());
     for (Slot& slot : side.slots) {

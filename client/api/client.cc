@@ -42,7 +42,7 @@ absl::StatusOr<std::vector<DeviceInfo>> ListLiveDevices(const Cluster& cluster,
   for (const auto& [connection, list] : lists) {
     for (const v1::Device& proto : list.devices()) {
       TD_ASSIGN_OR_RETURN(const auto* device, cluster.FindRemote(*connection, proto.name()));
-      devices.push_back(MakeDeviceInfo(proto, *device));
+      if (device->is_visible) devices.push_back(MakeDeviceInfo(proto, *device));
     }
   }
   return devices;

@@ -20,12 +20,18 @@ using TensorInfos = google::protobuf::Map<std::string, v1::TensorInfo>;
 absl::StatusOr<NamedTensors> AdoptTensors(const std::shared_ptr<Cluster>& cluster,
                                           const Connection& connection, const TensorInfos& infos) {
   NamedTensors tensors;
+  absl::Status visible;
   for (const auto& [key, info] : infos) {
     TD_ASSIGN_OR_RETURN(const auto* device, cluster->FindRemote(connection, info.device()));
     TD_ASSIGN_OR_RETURN(Shape shape, wire::FromProto(info.shape()));
     tensors[key] = Access::MakeTensor(cluster, *device, info.handle(),
                                       std::make_shared<Shape>(std::move(shape)));
+    visible.Update(CheckVisible(*device));
   }
+  // Only now, so that every handle is released.
+  if (!visible.ok())
+    return absl::FailedPreconditionError(
+        absl::StrCat(visible.message(), ", where the tensors are"));
   return tensors;
 }
 

@@ -22,6 +22,8 @@ class FileOpener {
  public:
   // Both a path and a key may have colons: the longest path that exists is taken.
   absl::StatusOr<FileArrays> Open(const std::string& name);
+  // The same, but the name may also be a checkpoint's index or folder.
+  absl::StatusOr<std::vector<FileArrays>> OpenAll(const std::string& name);
 
  private:
   std::map<std::string, ArrayFile> files_;

@@ -47,15 +47,19 @@ absl::StatusOr<std::vector<ArrayToPut>> FindArraysToPut(const PutRequest& reques
   std::vector<ArrayToPut> arrays;
   std::set<std::string> taken;
   for (const std::string& name : request.files) {
-    TD_ASSIGN_OR_RETURN(const FileArrays named, opener.Open(name));
-    if (named.keys.empty()) return absl::InvalidArgumentError("'" + name + "' holds no array");
-    for (const std::string& key : named.keys) {
-      TD_ASSIGN_OR_RETURN(ArrayToPut array, DescribeArrayToPut(named.file, key, request.untyped));
-      if (!taken.insert(array.key).second) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "'", name, "' has the key ", wire::Quoted(array.key), ", and so has an earlier file"));
+    TD_ASSIGN_OR_RETURN(const std::vector<FileArrays> files, opener.OpenAll(name));
+    for (const FileArrays& named : files) {
+      if (named.keys.empty())
+        return absl::InvalidArgumentError("'" + named.file.path() + "' holds no array");
+      for (const std::string& key : named.keys) {
+        TD_ASSIGN_OR_RETURN(ArrayToPut array, DescribeArrayToPut(named.file, key, request.untyped));
+        if (!taken.insert(array.key).second) {
+          return absl::InvalidArgumentError(absl::StrCat("'", name, "' has the key ",
+                                                         wire::Quoted(array.key),
+                                                         ", and so has an earlier file"));
+        }
+        arrays.push_back(std::move(array));
       }
-      arrays.push_back(std::move(array));
     }
   }
   return arrays;
@@ -89,8 +93,9 @@ Command PutCommand() {
       .summary = "Keep the arrays of files on a device, under a name",
       .examples = {"put model weights.safetensors", "put batch x.npy data.npz:w --device cpu:0"},
       .flags = {Required(Text("NAME", "", request->name, "Replaces what has this name now")),
-                Required(TextList("FILE", "", request->files,
-                                  "A .npy, .npz or safetensors file, or one array as FILE:KEY")),
+                Required(TextList(
+                    "FILE", "", request->files,
+                    "A .npy, .npz or safetensors file, FILE:KEY, or a checkpoint's folder")),
                 DeviceFlag(request->device),
                 {"--untyped", "TYPE", "The type of void bytes, such as f8e4m3fn", set_untyped},
                 JsonFlag(request->json)},

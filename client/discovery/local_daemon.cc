@@ -81,10 +81,11 @@ absl::Status LocalDaemon::Spawn() {
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (error != 0) {
-    return absl::UnavailableError(absl::StrCat(
-        "the address `local` cannot run ", wire::Quoted(words[0]), ": ",
-        std::generic_category().message(error),
-        "; build the daemon with `./dev build`, and put it on the PATH or in TENSORD_DAEMON"));
+    return absl::UnavailableError(
+        absl::StrCat("the address `local` cannot run ", wire::Quoted(words[0]), ": ",
+                     std::generic_category().message(error),
+                     "; install the wheel tensord-server, or build the daemon with `./dev build` "
+                     "and put it on the PATH or in TENSORD_DAEMON"));
   }
   pid_ = pid;
   stdio_ = std::move(ends.first);

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "client/discovery/profiles.h"
+#include "client/link/ssh_transport.h"
 #include "core/base/status_macros.h"
 #include "proto/wire/protocol.h"
 
@@ -27,14 +28,15 @@ bool IsPool(const std::string& address) {
          address.find(':', kPoolScheme.size()) != std::string::npos;
 }
 
-absl::Status CheckSecrets(const settings::Profile& profile, const wire::Address& address) {
+absl::Status CheckSecrets(const settings::Profile& profile, const wire::Address& address,
+                          bool is_encrypted) {
   if (!std::ranges::all_of(profile.token(), absl::ascii_isgraph)) {
     return absl::InvalidArgumentError("a token holds only printable ASCII, and no spaces");
   }
   if (profile.certificate().empty() != profile.key().empty()) {
     return absl::InvalidArgumentError("a client certificate and its key must be given together");
   }
-  if (profile.token().empty() || address.tls || address.is_local()) return {};
+  if (profile.token().empty() || is_encrypted || address.is_local()) return {};
   return absl::FailedPreconditionError(
       absl::StrCat("the token would travel to ", address.ToString(), " in clear text; use tls://",
                    address.ToString(), ", or unset TENSORD_TOKEN if that server needs none"));
@@ -44,10 +46,18 @@ absl::Status CheckSecrets(const settings::Profile& profile, const wire::Address&
 absl::StatusOr<Endpoint> EndpointOf(const settings::Profile& profile) {
   const bool pool = IsPool(profile.address());
   Endpoint endpoint{.name = profile.address()};
-  TD_ASSIGN_OR_RETURN(endpoint.address,
-                      wire::Address::Parse(endpoint.name.substr(pool ? kPoolScheme.size() : 0)));
-  endpoint.address.tls |= pool && !profile.ca().empty();
-  TD_RETURN_IF_ERROR(CheckSecrets(profile, endpoint.address));
+  const bool ssh = endpoint.name.starts_with(kSshScheme);
+  if (ssh) {
+    TD_ASSIGN_OR_RETURN(SshAddress address, SshAddress::Parse(endpoint.name));
+    endpoint.address.host = address.host;
+    endpoint.transport = MakeSshTransport(std::move(address));
+  } else {
+    TD_ASSIGN_OR_RETURN(endpoint.address,
+                        wire::Address::Parse(endpoint.name.substr(pool ? kPoolScheme.size() : 0)));
+    endpoint.address.tls |= pool && !profile.ca().empty();
+  }
+  TD_RETURN_IF_ERROR(
+      CheckSecrets(profile, endpoint.address, /*is_encrypted=*/ssh || endpoint.address.tls));
   endpoint.options = {.token = profile.token(),
                       .authority = profile.ca(),
                       .certificate = profile.certificate(),
@@ -100,10 +110,11 @@ absl::StatusOr<settings::Profile> ProfileFor(const std::string& item,
       (settings::CheckName("profile", item).ok() && !absl::IsNotFound(profile.status()))) {
     return profile;
   }
-  return absl::InvalidArgumentError(absl::StrCat(
-      "address ", wire::Quoted(item),
-      ": expected HOST:PORT, tls://HOST:PORT, unix:PATH, local or the name of a profile, but ",
-      profile.status().message()));
+  return absl::InvalidArgumentError(
+      absl::StrCat("address ", wire::Quoted(item),
+                   ": expected HOST:PORT, ssh://HOST, tls://HOST:PORT, unix:PATH, local or the "
+                   "name of a profile, but ",
+                   profile.status().message()));
 }
 
 // Credentials that do not say whose they are go only to a server that stands alone.

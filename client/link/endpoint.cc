@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "client/link/pending.h"
+#include "client/link/ssh_address.h"
 #include "core/base/status_macros.h"
 #include "proto/wire/framing.h"
 #include "proto/wire/protocol.h"
@@ -56,6 +57,7 @@ absl::StatusOr<Greeted> Endpoint::Greet(v1::SessionRequest first,
                                         const std::function<absl::Status()>& interruption) const {
   first.mutable_hello()->set_protocol_version(wire::kProtocolVersion);
   first.mutable_hello()->set_oldest_protocol_version(wire::kProtocolVersion);
+  TD_RETURN_IF_ERROR(transport->Prepare(options, interruption));
   Greeted greeted{Connect()->Open(wire::kSessionMethod, "")};
   greeted.stream->Write(wire::Serialize(first));
   const CallOptions limit = CallOptions::Timeout(connect_timeout);
@@ -92,7 +94,7 @@ absl::Status Endpoint::ExplainFirstFailure(const absl::Status& failure) const {
     return Blame(absl::FailedPreconditionError(absl::StrCat(
         failure.message(), ". The daemon is older than this client: upgrade the daemon")));
   }
-  if (!IsLinkFailure(failure)) return Blame(failure);
+  if (!IsLinkFailure(failure) || name.starts_with(kSshScheme)) return Blame(failure);
   if (!IsRefusal(failure)) {
     return absl::UnavailableError(absl::StrFormat("cannot reach tensord at %s: %s%s", name,
                                                   failure.message(),

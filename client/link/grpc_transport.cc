@@ -2,6 +2,7 @@
 
 #include <grpc/grpc.h>
 #include <grpcpp/create_channel.h>
+#include <grpcpp/create_channel_posix.h>
 #include <grpcpp/generic/generic_stub.h>
 
 #include <algorithm>
@@ -161,25 +162,30 @@ class GrpcChannel final : public wire::Channel {
   const std::string token_;
 };
 
+grpc::ChannelArguments StartGrpcFor(const wire::ChannelOptions& options) {
+  // Never undone: gRPC's shutdown is slow, and can hang or crash a process that is exiting.
+  [[maybe_unused]] static const bool started = (grpc_init(), true);
+  const int half_stall_ms =
+      static_cast<int>(std::clamp<int64_t>(options.stall_timeout.count() / 2, 50, 1 << 30));
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A connection of its own.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, options.use_proxy ? 1 : 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, half_stall_ms);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, half_stall_ms);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetInt(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, wire::kMaxSocketReadBytes);
+  arguments.SetInt(GRPC_ARG_HTTP2_WRITE_BUFFER_SIZE, wire::kGatheredWriteBytes);
+  arguments.SetMaxReceiveMessageSize(-1);
+  return arguments;
+}
+
 class GrpcTransport final : public wire::Transport {
  public:
   std::unique_ptr<wire::Channel> Connect(const wire::Address& address,
                                          const wire::ChannelOptions& options) override {
-    // Never undone: gRPC's shutdown is slow, and can hang or crash a process that is exiting.
-    [[maybe_unused]] static const bool started = (grpc_init(), true);
-    const int half_stall_ms =
-        static_cast<int>(std::clamp<int64_t>(options.stall_timeout.count() / 2, 50, 1 << 30));
-    grpc::ChannelArguments arguments;
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A connection of its own.
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, options.use_proxy ? 1 : 0);
-    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-    arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, half_stall_ms);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, half_stall_ms);
-    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-    arguments.SetInt(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, wire::kMaxSocketReadBytes);
-    arguments.SetInt(GRPC_ARG_HTTP2_WRITE_BUFFER_SIZE, wire::kGatheredWriteBytes);
-    arguments.SetMaxReceiveMessageSize(-1);
+    grpc::ChannelArguments arguments = StartGrpcFor(options);
     SetSocketHook(arguments, KeepFromForkedChildren);
     if (!options.server_name.empty()) arguments.SetSslTargetNameOverride(options.server_name);
     const auto credentials =
@@ -193,5 +199,14 @@ class GrpcTransport final : public wire::Transport {
 }  // namespace
 
 std::shared_ptr<wire::Transport> MakeGrpcTransport() { return std::make_shared<GrpcTransport>(); }
+
+std::unique_ptr<wire::Channel> MakeGrpcChannelOver(int socket,
+                                                   const wire::ChannelOptions& options) {
+  KeepFromForkedChildren(socket);
+  grpc::ChannelArguments arguments = StartGrpcFor(options);
+  arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
+  return std::make_unique<GrpcChannel>(
+      grpc::CreateCustomInsecureChannelFromFd("localhost", socket, arguments), options.token);
+}
 
 }  // namespace tensord::client

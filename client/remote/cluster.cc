@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <utility>
@@ -29,11 +30,12 @@ absl::StatusOr<std::shared_ptr<Cluster>> Cluster::Connect(
   auto cluster = std::make_shared<Cluster>();
   TD_ASSIGN_OR_RETURN(std::vector<Endpoint> servers, FindServers(options));
   for (Endpoint& server : servers) {
-    server.transport = transport;
+    if (server.transport == nullptr) server.transport = transport;
     TD_ASSIGN_OR_RETURN(auto connection, Connection::Open(std::move(server), options, call));
     cluster->AddDevices(*cluster->connections_.emplace_back(std::move(connection)));
   }
   if (cluster->infos_.empty()) return absl::FailedPreconditionError("the daemon has no device");
+  TD_RETURN_IF_ERROR(cluster->ShowOnly(Setting("", "TENSORD_VISIBLE_DEVICES")));
   cluster->default_device_ = Setting(options.device, "TENSORD_DEVICE",
                                      std::ranges::min(cluster->infos_, {}, Preference).name);
   return cluster;
@@ -56,12 +58,40 @@ void Cluster::AddDevices(Connection& connection) {
   }
 }
 
+absl::Status Cluster::ShowOnly(const std::string& list) {
+  const std::vector<std::string> wanted =
+      absl::StrSplit(list, absl::ByAnyChar(", "), absl::SkipEmpty());
+  if (wanted.empty()) return {};
+  std::vector<std::string> names;
+  for (RemoteDevice& device : devices_) {
+    device.is_visible = false;
+    names.push_back(device.name);
+  }
+  for (const std::string& name : wanted) {
+    bool is_known = false;
+    for (RemoteDevice& device : devices_) {
+      if (device.name == name || device.name.starts_with(name + ":"))
+        is_known = device.is_visible = true;
+    }
+    if (is_known) continue;
+    return absl::NotFoundError(absl::StrCat("TENSORD_VISIBLE_DEVICES has ", wire::Quoted(name),
+                                            ", but the devices are ", absl::StrJoin(names, ", ")));
+  }
+  std::erase_if(infos_, [&](const DeviceInfo& info) {
+    return !std::ranges::find(devices_, info.name, &RemoteDevice::name)->is_visible;
+  });
+  return {};
+}
+
 absl::StatusOr<const RemoteDevice*> Cluster::Find(std::string_view name,
                                                   const CallOptions& call) const {
   TD_RETURN_IF_ERROR(CheckNotForked());
   if (name.empty()) name = default_device_;
   const auto found = std::ranges::find(devices_, name, &RemoteDevice::name);
-  if (found != devices_.end()) return &*found;
+  if (found != devices_.end()) {
+    TD_RETURN_IF_ERROR(CheckVisible(*found));
+    return &*found;
+  }
   if (connections_.size() == 1) {
     v1::Request request;
     request.mutable_list_devices()->set_device(wire::ValidUtf8(name));
@@ -80,6 +110,12 @@ absl::StatusOr<const RemoteDevice*> Cluster::FindRemote(const Connection& connec
   }
   return absl::InternalError(
       absl::StrCat("the daemon speaks of a device it did not list: ", wire::Quoted(remote_name)));
+}
+
+absl::Status CheckVisible(const RemoteDevice& device) {
+  if (device.is_visible) return {};
+  return absl::FailedPreconditionError(
+      absl::StrCat("TENSORD_VISIBLE_DEVICES hides the device ", device.name));
 }
 
 DeviceInfo MakeDeviceInfo(const v1::Device& proto, const RemoteDevice& device) {

@@ -24,6 +24,7 @@ struct RemoteDevice {
   std::string name;         // Among all the client's devices.
   std::string remote_name;  // Among its daemon's.
   std::shared_ptr<Pacer> pacer;
+  bool is_visible = true;  // To the user, who may have set TENSORD_VISIBLE_DEVICES.
 };
 
 // Thread-safe, being constant once it is connected.
@@ -36,6 +37,7 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
 
   const std::vector<std::unique_ptr<Connection>>& connections() const { return connections_; }
   const std::shared_ptr<CallbackTimes>& callback_times() const { return callback_times_; }
+  // Those that are visible.
   const std::vector<DeviceInfo>& devices() const { return infos_; }
   const std::string& default_device() const { return default_device_; }
 
@@ -50,6 +52,8 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
 
  private:
   void AddDevices(Connection& connection);
+  // `list` has names of devices or of back ends.
+  absl::Status ShowOnly(const std::string& list);
 
   std::vector<std::unique_ptr<Connection>> connections_;
   std::vector<RemoteDevice> devices_;
@@ -58,6 +62,7 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
   const std::shared_ptr<CallbackTimes> callback_times_ = std::make_shared<CallbackTimes>();
 };
 
+absl::Status CheckVisible(const RemoteDevice& device);
 DeviceInfo MakeDeviceInfo(const v1::Device& proto, const RemoteDevice& device);
 
 // Keeps the session open, and releases the handle when it goes.

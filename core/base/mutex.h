@@ -8,6 +8,13 @@
 #include <condition_variable>
 #include <mutex>
 
+// With ABSL_UNLOCK_FUNCTION, Clang would not know that the scope's end takes the mutex again.
+#ifdef __clang__
+#define TD_RELEASES_FOR_SCOPE(mutex) __attribute__((release_capability(mutex)))
+#else
+#define TD_RELEASES_FOR_SCOPE(mutex)
+#endif
+
 namespace tensord {
 
 class ABSL_LOCKABLE Mutex {
@@ -39,7 +46,7 @@ class ABSL_SCOPED_LOCKABLE MutexLock {
 // Releases a mutex that is held, for as long as it lives.
 class ABSL_SCOPED_LOCKABLE MutexUnlock {
  public:
-  explicit MutexUnlock(Mutex& mutex) ABSL_UNLOCK_FUNCTION(mutex) : mutex_(mutex) {
+  explicit MutexUnlock(Mutex& mutex) TD_RELEASES_FOR_SCOPE(mutex) : mutex_(mutex) {
     mutex_.unlock();
   }
   MutexUnlock(const MutexUnlock&) = delete;

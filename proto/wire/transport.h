@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -116,6 +117,13 @@ struct ChannelOptions {
 class Transport {
  public:
   virtual ~Transport() = default;
+  // Does what must come before a connection and may take long, such as a login, until
+  // `interruption` gives an error. It must have succeeded before the first Connect. One thread at a
+  // time may call it.
+  virtual absl::Status Prepare(const ChannelOptions& /*options*/,
+                               const std::function<absl::Status()>& /*interruption*/) {
+    return {};
+  }
   virtual std::unique_ptr<Channel> Connect(const Address& address,
                                            const ChannelOptions& options) = 0;
 };

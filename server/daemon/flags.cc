@@ -18,7 +18,9 @@
 
 #include "core/base/sizes.h"
 #include "core/base/status_macros.h"
+#include "proto/wire/attach.h"
 #include "proto/wire/protocol.h"
+#include "server/daemon/attach.h"
 #include "server/daemon/config_flags.h"
 #include "server/daemon/health.h"
 #include "server/daemon/setup.h"
@@ -386,6 +388,16 @@ void AddHealthCommand(CLI::App& app, std::string& address, Subcommand& chosen) {
   health.callback([&] { chosen = std::bind_front(AskForHealth, ParseAddress("ADDR", address)); });
 }
 
+void AddAttachCommand(CLI::App& app, const DaemonOptions& options, std::string& only,
+                      Subcommand& chosen) {
+  CLI::App& attach = *app.add_subcommand(
+      "attach", "Join standard input and output to a daemon, for an ssh:// address");
+  attach.add_option("--only", only, "The user's own daemon, or the shared one at --listen")
+      ->check(CLI::IsMember({wire::kOwnDaemon, wire::kSharedDaemon}))
+      ->type_name("KIND");
+  attach.callback([&] { chosen = std::bind_front(Attach, options.addresses, only); });
+}
+
 // A mistyped word also makes others look wrong or missing, so it is reported first.
 void ReportWrongUsage(const CLI::App& app, const CLI::ParseError& mistake) {
   const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
@@ -406,6 +418,7 @@ std::variant<DaemonOptions, Subcommand, int> ParseFlags(int argc, char** argv) {
   DaemonOptions options;
   SetupOptions setup;
   std::string health_address = wire::kDefaultAddress;
+  std::string only_daemon;
   Subcommand subcommand;
   CLI::App app("Lends this machine's devices to clients over gRPC.", "tensord");
   app.get_formatter()->column_width(36);
@@ -414,6 +427,7 @@ std::variant<DaemonOptions, Subcommand, int> ParseFlags(int argc, char** argv) {
   app.require_subcommand(0, 1);
   AddSetupCommands(app, setup, options.secrets_dir, subcommand);
   AddHealthCommand(app, health_address, subcommand);
+  AddAttachCommand(app, options, only_daemon, subcommand);
   AddServingFlags(app, options);
   ExpandAllPaths(app);
   try {

@@ -8,13 +8,16 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <deque>
 #include <filesystem>
 #include <vector>
 
 #include "core/base/status_macros.h"
+#include "core/formats/checkpoint.h"
 #include "core/formats/safetensors.h"
 #include "proto/wire/posix.h"
 #include "proto/wire/protocol.h"
+#include "server/session/weights_folder.h"
 
 namespace tensord::server {
 namespace {
@@ -26,24 +29,12 @@ struct WeightsFile {
   int64_t size = 0;
 };
 
-absl::StatusOr<fs::path> ResolveInside(const std::string& folder, const std::string& file) {
-  const fs::path relative(file);
-  absl::Status outside =
-      absl::PermissionDeniedError("the name must be relative, and stay inside --weights-dir");
-  if (relative.is_absolute() || std::ranges::count(relative, fs::path("..")) > 0 ||
-      file.find('\0') != std::string::npos) {
-    return outside;
-  }
-  std::error_code error;
-  const fs::path root = fs::canonical(folder, error);
-  fs::path resolved = error ? fs::path() : fs::canonical(root / relative, error);
-  if (error) return absl::NotFoundError(error.message());
-  if (std::ranges::mismatch(root, resolved).in1 != root.end()) return outside;
-  return resolved;
-}
+struct TensorInFile {
+  const WeightsFile* file;
+  SafetensorsEntry entry;
+};
 
-absl::StatusOr<WeightsFile> OpenInside(const std::string& folder, const std::string& file) {
-  TD_ASSIGN_OR_RETURN(const fs::path path, ResolveInside(folder, file));
+absl::StatusOr<WeightsFile> OpenRegularFile(const fs::path& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   FileDescriptor fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
   struct stat info{};
@@ -87,33 +78,62 @@ absl::Status ReadTensor(const WeightsFile& file, const SafetensorsEntry& entry,
   return {};
 }
 
-absl::StatusOr<StoredTensors> LoadFile(const ServiceOptions& options, const std::string& name,
-                                       Spiller& spiller, Reclaimer reclaimer,
-                                       const std::stop_token& stop) {
-  if (options.weights_dir.empty()) {
-    return absl::FailedPreconditionError("the daemon was started without --weights-dir");
+// Reads only the headers, so that a checkpoint that is not whole is refused at once.
+absl::StatusOr<std::vector<TensorInFile>> ListTensors(const std::string& weights_dir,
+                                                      const std::string& name,
+                                                      std::deque<WeightsFile>& files) {
+  TD_ASSIGN_OR_RETURN(const WeightsFolder folder, WeightsFolder::At(weights_dir));
+  TD_ASSIGN_OR_RETURN(const fs::path named, folder.Locate(name));
+  TD_ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                      Checkpoint::Find(named, std::bind_front(&WeightsFolder::Resolve, &folder)));
+  std::vector<TensorInFile> tensors;
+  std::vector<std::string> keys;
+  for (const fs::path& path : checkpoint.files) {
+    TD_ASSIGN_OR_RETURN(const fs::path real, folder.Resolve(path));
+    absl::StatusOr<WeightsFile> file = OpenRegularFile(real);
+    auto entries = file.ok() ? ReadIndex(files.emplace_back(*std::move(file))) : file.status();
+    if (!entries.ok() && path == named) return entries.status();
+    if (!entries.ok()) {
+      return absl::Status(
+          entries.status().code(),
+          absl::StrCat(wire::Quoted(path.filename().string()), ": ", entries.status().message()));
+    }
+    for (SafetensorsEntry& entry : *entries) {
+      if (!checkpoint.Takes(path, entry.key)) continue;
+      keys.push_back(entry.key);
+      tensors.push_back({&files.back(), std::move(entry)});
+    }
   }
-  TD_ASSIGN_OR_RETURN(const WeightsFile file, OpenInside(options.weights_dir, name));
-  TD_ASSIGN_OR_RETURN(const std::vector<SafetensorsEntry> entries, ReadIndex(file));
+  TD_RETURN_IF_ERROR(checkpoint.CheckKeys(std::move(keys)));
+  return tensors;
+}
+
+absl::StatusOr<StoredTensors> LoadCheckpoint(const ServiceOptions& options, const std::string& name,
+                                             Spiller& spiller, Reclaimer reclaimer,
+                                             const std::stop_token& stop) {
+  std::deque<WeightsFile> files;
+  TD_ASSIGN_OR_RETURN(const std::vector<TensorInFile> listed,
+                      ListTensors(options.weights_dir, name, files));
   StoredTensors tensors;
-  for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
+  for (auto next = listed.begin(); next != listed.end(); ++next) {
+    const SafetensorsEntry& entry = next->entry;
     const auto allocate = [&] {
-      return Storage::Allocate(reclaimer.holdings(), spiller.device(), entry->shape.byte_size());
+      return Storage::Allocate(reclaimer.holdings(), spiller.device(), entry.shape.byte_size());
     };
     absl::StatusOr<Hold> hold = allocate();
     while (absl::IsResourceExhausted(hold.status())) {
       // Nothing gives way for one tensor unless all the rest then fit too.
       Need need = {.failure = hold.status()};
-      for (auto rest = entry; rest != entries.end(); ++rest)
-        need.new_blocks.push_back(rest->shape.byte_size());
+      for (auto rest = next; rest != listed.end(); ++rest)
+        need.new_blocks.push_back(rest->entry.shape.byte_size());
       TD_RETURN_IF_ERROR(
           spiller.AwaitRoom(reclaimer, std::move(need), [&] { return stop.stop_requested(); }));
       hold = allocate();
     }
     TD_RETURN_IF_ERROR(hold.status());
     hold->storage()->NoteUse(Clock::now());
-    TD_RETURN_IF_ERROR(ReadTensor(file, *entry, spiller.device(), hold->memory(), stop));
-    tensors[entry->key] = {std::make_shared<Shape>(entry->shape), StorageRef(hold->storage())};
+    TD_RETURN_IF_ERROR(ReadTensor(*next->file, entry, spiller.device(), hold->memory(), stop));
+    tensors[entry.key] = {std::make_shared<Shape>(entry.shape), StorageRef(hold->storage())};
   }
   return tensors;
 }
@@ -123,7 +143,7 @@ absl::StatusOr<StoredTensors> LoadFile(const ServiceOptions& options, const std:
 absl::StatusOr<StoredTensors> LoadWeights(const ServiceOptions& options, const std::string& file,
                                           Spiller& spiller, Reclaimer reclaimer,
                                           std::stop_token stop) {
-  absl::StatusOr<StoredTensors> tensors = LoadFile(options, file, spiller, reclaimer, stop);
+  absl::StatusOr<StoredTensors> tensors = LoadCheckpoint(options, file, spiller, reclaimer, stop);
   if (tensors.ok()) return tensors;
   return absl::Status(tensors.status().code(), absl::StrCat("weights file ", wire::Quoted(file),
                                                             ": ", tensors.status().message()));

@@ -77,10 +77,106 @@ TEST_P(NamedTensorsTest, WeightsLoadFromInsideTheFolderOnly) {
     EXPECT_THAT(client().LoadWeights(name), StatusIs(StatusCode::kPermissionDenied)) << name;
   }
   EXPECT_THAT(client().LoadWeights("absent"), StatusIs(StatusCode::kNotFound, HasSubstr("absent")));
-  for (const char* name : {"pipe", "blobs", ""}) {
+  EXPECT_THAT(client().LoadWeights("pipe"),
+              StatusIs(StatusCode::kInvalidArgument, HasSubstr("regular file")));
+  for (const char* name : {"blobs", ""}) {
     EXPECT_THAT(client().LoadWeights(name),
-                StatusIs(StatusCode::kInvalidArgument, HasSubstr("regular file")));
+                StatusIs(StatusCode::kInvalidArgument, HasSubstr("no safetensors file")));
   }
+}
+
+// A Hugging Face cache with one model in two shards.
+class CheckpointTest : public DaemonTest {
+ protected:
+  static constexpr char kModel[] = "cache/hub/models--lab--tiny/";
+  static constexpr char kIndex[] = "model.safetensors.index.json";
+  static constexpr char kSecond[] = "model-00002-of-00002.safetensors";
+
+  CheckpointTest() {
+    for (const char* part : {"blobs", "refs", "snapshots/abc"})
+      std::filesystem::create_directories(folder_.PathOf(kModel) + part);
+    folder_.Write(std::string(kModel) + "refs/main", "abc\n");
+    Store("model-00001-of-00002.safetensors", TwoTensors());
+    Store(kSecond, Safetensors(R"({"b": {"dtype": "I32", "shape": [1], "data_offsets": [0, 4]}})",
+                               std::string("\5\0\0\0", 4)));
+    StoreIndex(absl::StrCat(R"("b": ")", kSecond, "\""));
+  }
+
+  void Store(const std::string& name, const std::string& contents) {
+    folder_.Write(absl::StrCat(kModel, "blobs/", name), contents);
+    std::filesystem::remove(snapshot_ + name);
+    std::filesystem::create_symlink(absl::StrCat("../../blobs/", name), snapshot_ + name);
+  }
+  void StoreIndex(const std::string& more) {
+    Store(kIndex, absl::StrCat(
+                      "\xEF\xBB\xBF{\r\n",
+                      R"("metadata": {}, "weight_map": {"w": "model-00001-of-00002.safetensors", )",
+                      more, "}}"));
+  }
+  void ExpectWhole(const std::string& name) {
+    const NamedTensors weights = Must(client().LoadWeights(name));
+    ASSERT_EQ(weights.size(), 2) << name;
+    EXPECT_THAT(IntsOf(weights.at("w")), ElementsAre(7, 9));
+    EXPECT_THAT(IntsOf(weights.at("b")), ElementsAre(5));
+  }
+
+  const std::string snapshot_ = folder_.PathOf(kModel) + "snapshots/abc/";
+};
+ON_LINKS(CheckpointTest, Link::kTcp);
+
+TEST_P(CheckpointTest, InACacheItGoesByItsNameItsFoldersOrItsIndex) {
+  Start({"--weights-dir", folder_.PathOf("cache")});
+  const std::string model = "hub/models--lab--tiny";
+  for (const std::string& name : {std::string("lab/tiny"), model, model + "/snapshots/abc/",
+                                  model + "/snapshots/abc/" + kIndex}) {
+    ExpectWhole(name);
+  }
+  EXPECT_THAT(client().LoadWeights("lab/huge"),
+              StatusIs(StatusCode::kNotFound, HasSubstr("lab/huge")));
+}
+
+TEST_P(CheckpointTest, OnlyASnapshotsLinksToItsOwnBlobsLeadOut) {
+  Start({"--weights-dir", snapshot_});
+  ExpectWhole(".");
+  std::filesystem::create_directories(folder_.PathOf("cache/hub/models--other/blobs"));
+  std::filesystem::remove(snapshot_ + kSecond);
+  std::filesystem::create_symlink(folder_.Write("cache/hub/models--other/blobs/1", TwoTensors()),
+                                  snapshot_ + kSecond);
+  std::filesystem::create_symlink("../../blobs", snapshot_ + "all");
+  const auto names_link = [](const std::string& link) {
+    return StatusIs(StatusCode::kPermissionDenied, HasSubstr("the link '" + link + "' leads out"));
+  };
+  EXPECT_THAT(client().LoadWeights(kIndex), names_link(kSecond));
+  EXPECT_THAT(client().LoadWeights("all/any"), names_link("all"));
+}
+
+TEST_P(CheckpointTest, OneThatIsNotWholeIsRefusedWithTheCause) {
+  Start({"--weights-dir", folder_.PathOf("cache/hub")});
+  const auto refusal = [&] { return client().LoadWeights("lab/tiny").status().message(); };
+  const std::pair<const char*, const char*> cases[] = {
+      {R"("x": "model-00001-of-00002.safetensors")",
+       "'x' in 'model-00001-of-00002.safetensors', which lacks it"},
+      {R"("x": "model-00002-of-00002.safetensors")", "two files have 'b'"},
+      {R"("x": "absent.safetensors")", "absent.safetensors"},
+      {R"("x": "../../refs/main")", "in its own folder"},
+      {R"("x": "pytorch_model.bin")", "pickles"},
+      {R"("x")", "not valid JSON"}};
+  for (const auto& [entry, cause] : cases) {
+    StoreIndex(entry);
+    EXPECT_THAT(refusal(), HasSubstr(cause));
+  }
+  std::filesystem::remove(snapshot_ + kIndex);
+  EXPECT_THAT(refusal(), HasSubstr("no index"));
+}
+
+TEST_P(CheckpointTest, TensorctlPutsItUnderOneName) {
+  const auto [status, output] =
+      harness::RunToEnd({BuiltProgram("tensorctl"), "put", "tiny", folder_.PathOf(kModel),
+                         "--server", client().devices()[0].server});
+  ASSERT_EQ(status, 0) << output;
+  const NamedTensors weights = Must(client().Lookup("tiny"));
+  EXPECT_THAT(IntsOf(weights.at("w")), ElementsAre(7, 9));
+  EXPECT_THAT(IntsOf(weights.at("b")), ElementsAre(5));
 }
 
 TEST_P(NamedTensorsTest, DamagedWeightsAreRefused) {

@@ -116,6 +116,20 @@ def test_the_cpu_is_still_there_after_a_failed_start_and_a_restart() -> None:
     assert output == 2 * "tensord 1 tensord\n"
 
 
+def test_a_script_that_forgets_the_platform_says_once_that_it_runs_locally() -> None:
+    source = (
+        "import jax, jax.extend; jax.devices(); jax.extend.backend.clear_backends(); jax.devices()"
+    )
+    for platforms, count in (("", 1), ("cpu", 0)):
+        _, errors = harness.finish_script(harness.start_script(source, JAX_PLATFORMS=platforms))
+        assert errors.count("running locally") == count, errors
+
+
+def test_a_script_can_be_given_one_device() -> None:
+    source = "import jax; print([device.name for device in jax.devices()], jax.numpy.ones(2).sum())"
+    assert harness.run_script(source, TENSORD_VISIBLE_DEVICES="cpu:1") == "['cpu:1'] 2.0\n"
+
+
 def test_the_script_can_choose_the_platform() -> None:
     script = (
         "import jax; jax.config.update('jax_platforms', 'tensord'); print(jax.default_backend())"

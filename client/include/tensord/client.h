@@ -41,9 +41,9 @@ struct Credentials {
 };
 
 struct ClientOptions {
-  // HOST:PORT, tls://HOST:PORT, unix:PATH, pool:NAME:PORT (every server behind a DNS name), a
-  // profile's name or `local` (a private daemon that ends with this client), or several separated
-  // by commas. Empty means $TENSORD_ADDRESS, else 127.0.0.1:7470.
+  // HOST:PORT, ssh://[USER@]HOST[:PORT], tls://HOST:PORT, unix:PATH, pool:NAME:PORT (every server
+  // behind a DNS name), a profile's name or `local` (a private daemon that ends with this client),
+  // or several separated by commas. Empty means $TENSORD_ADDRESS, else 127.0.0.1:7470.
   std::string address;
   // The default device. Empty means $TENSORD_DEVICE, else the first GPU, else the first device.
   std::string device;
@@ -150,8 +150,9 @@ class Client {
   Result<std::vector<PublishedTensor>> ListPublished(const CallOptions& call = {}) const;
   Status Unpublish(std::string_view name, const CallOptions& call = {}) const;
 
-  // Loads a safetensors file from the disk of the device's daemon. `file` is relative to that
-  // daemon's --weights-dir.
+  // Loads a safetensors file, or a checkpoint's index or folder, from the disk of the device's
+  // daemon. `file` is relative to that daemon's --weights-dir. If that is a Hugging Face cache, it
+  // may be a model's name.
   Result<NamedTensors> LoadWeights(std::string_view file, std::string_view device = {},
                                    const CallOptions& call = {}) const;
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -66,12 +67,19 @@ def list_published() -> list[str]:
         return sorted({str(entry.name) for entry in entries})
 
 
-def load_safetensors(name: str, *, device: "jax.Device | None" = None) -> dict[str, jax.Array]:
-    """Loads a safetensors file from the server's disk. `name` is relative to its --weights-dir."""
+def load_safetensors(
+    name: str | os.PathLike[str], *, device: "jax.Device | None" = None
+) -> dict[str, jax.Array]:
+    """Loads a safetensors file, or a checkpoint's index or folder, from the server's disk.
+
+    `name` is relative to its --weights-dir. If that is a Hugging Face cache, it may be a model's.
+    """
     devices = _devices()
     if device is not None and device not in devices:
         raise ValueError(f"expected one of the devices {devices}, got {device!r}")
-    call = _native.StoreCall(name=_native.Text.of(name), device=0 if device is None else device.id)
+    call = _native.StoreCall(
+        name=_native.Text.of(os.fspath(name)), device=0 if device is None else device.id
+    )
     return _adopt(_plugin().load_safetensors, call, commit=device is not None)
 
 

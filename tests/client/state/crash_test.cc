@@ -95,11 +95,11 @@ class CrashTest : public StateTest, public testing::WithParamInterface<int> {
     const bool fills = random_() % 3 == 0;
     std::filesystem::remove_all(state_ + "-kept");
     std::filesystem::create_directory(state_ + "-kept");
-    const absl::Status started =
-        TryToStart({"LD_PRELOAD=" FAULTY_DISK_LIBRARY, "FAULTY_DISK_FOLDER=" + state_,
-                    absl::StrCat("FAULTY_DISK_SEED=", random_() % 1'000'000),
-                    absl::StrCat("FAULTY_DISK_FULL_PERCENT=", fills ? 5 : 0),
-                    absl::StrCat("FAULTY_DISK_CUT_AT=", 1 + random_() % 70)});
+    const absl::Status started = TryToStart(
+        {absl::StrCat("LD_PRELOAD=", FAULTY_DISK_LIBRARY), "FAULTY_DISK_FOLDER=" + state_,
+         absl::StrCat("FAULTY_DISK_SEED=", random_() % 1'000'000),
+         absl::StrCat("FAULTY_DISK_FULL_PERCENT=", fills ? 5 : 0),
+         absl::StrCat("FAULTY_DISK_CUT_AT=", 1 + random_() % 70)});
     bool was_cut = !started.ok();
     if (started.ok()) {
       const std::unique_ptr<harness::DaemonProcess> faulty = std::move(daemon_);
