@@ -1,5 +1,6 @@
 #include "client/link/endpoint.h"
 
+#include <absl/strings/cord.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
@@ -16,6 +17,8 @@
 
 namespace tensord::client {
 namespace {
+
+constexpr char kOutOfReach[] = "tensord/out-of-reach";
 
 absl::Status CheckWelcome(const v1::Welcome& welcome) {
   const uint32_t version = welcome.protocol_version();
@@ -118,13 +121,21 @@ bool IsLinkFailure(const absl::Status& status) {
          absl::IsInternal(status) || absl::IsDeadlineExceeded(status);
 }
 
+absl::Status OutOfReach(const std::string& message) {
+  absl::Status status = absl::UnavailableError(message);
+  status.SetPayload(kOutOfReach, absl::Cord());
+  return status;
+}
+
 bool IsRefusal(const absl::Status& status) {
+  if (status.GetPayload(kOutOfReach)) return false;
   // gRPC passes on the system's error only as text.
   return absl::StrContains(status.message(), std::generic_category().message(ECONNREFUSED)) ||
          absl::StrContains(status.message(), std::generic_category().message(ENOENT));
 }
 
 bool IsHangUp(const absl::Status& status) {
+  if (status.GetPayload(kOutOfReach)) return false;
   return absl::StrContains(status.message(), "Socket closed") ||
          absl::StrContains(status.message(), std::generic_category().message(ECONNRESET)) ||
          absl::StrContains(status.message(), std::generic_category().message(EPIPE));

@@ -39,6 +39,8 @@ struct Endpoint {
 
 // Whether a call ended because of its connection, rather than by the daemon's decision.
 bool IsLinkFailure(const absl::Status& status);
+// A failure of the link that is neither of the next two, whatever its message says.
+absl::Status OutOfReach(const std::string& message);
 // Whether the machine answered that nothing listens at the address.
 bool IsRefusal(const absl::Status& status);
 // The connection was accepted and then closed, as by a tunnel or a proxy that finds no daemon.

@@ -12,8 +12,10 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <vector>
 
+#include "client/link/endpoint.h"
 #include "client/link/forked_sockets.h"
 #include "core/base/status_macros.h"
 #include "proto/wire/attach.h"
@@ -29,7 +31,8 @@ constexpr int kNoSuchCommand = 127;  // A shell's exit status.
 constexpr off_t kMostErrorBytes = 600;
 constexpr int kMillisecondsToExit = 1000;
 
-std::vector<std::string> SshCommand(const SshAddress& address, const std::string& only) {
+std::vector<std::string> SshCommand(const SshProcess::Login& login) {
+  const auto& [address, only, avoids_master] = login;
   // These undo settings that are meant for a login. As a master, it would take the user's other
   // sessions with it when it ends.
   std::vector<std::string> words = {"ssh",
@@ -40,6 +43,7 @@ std::vector<std::string> SshCommand(const SshAddress& address, const std::string
                                     "-oClearAllForwardings=yes",
                                     "-oControlMaster=no",
                                     "-oPermitLocalCommand=no"};
+  if (avoids_master) words.emplace_back("-oControlPath=none");
   if (!address.user.empty()) words.insert(words.end(), {"-l", address.user});
   if (!address.port.empty()) words.insert(words.end(), {"-p", address.port});
   // It means the same to every login shell. pip and pipx install into that folder.
@@ -63,23 +67,22 @@ std::string LastWordsIn(FILE* file) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<SshProcess>> SshProcess::Start(
-    const SshAddress& address, const std::string& only,
-    const std::function<absl::Status()>& interruption) {
+    const SshProcess::Login& login, const std::function<absl::Status()>& interruption) {
   std::unique_ptr<SshProcess> ssh(new SshProcess());
-  TD_RETURN_IF_ERROR(ssh->Spawn(address, only));
+  TD_RETURN_IF_ERROR(ssh->Spawn(login));
   TD_ASSIGN_OR_RETURN(const bool is_attached, ssh->AwaitAttachment(interruption));
-  if (!is_attached) return ssh->ExplainExit(address);
+  if (!is_attached) return ssh->ExplainExit(login.address);
   return ssh;
 }
 
-absl::Status SshProcess::Spawn(const SshAddress& address, const std::string& only) {
+absl::Status SshProcess::Spawn(const SshProcess::Login& login) {
   if (errors_ == nullptr)
     return wire::ErrnoError(absl::StatusCode::kUnavailable, "cannot make a temporary file");
   fcntl(fileno(errors_.get()), F_SETFD, FD_CLOEXEC);
   TD_ASSIGN_OR_RETURN(auto ends, wire::SocketPair());
   KeepFromForkedChildren(ends.first.get());
   KeepFromForkedChildren(ends.second.get());
-  std::vector<std::string> words = SshCommand(address, only);
+  std::vector<std::string> words = SshCommand(login);
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
@@ -138,14 +141,17 @@ absl::Status SshProcess::ExplainExit(const SshAddress& address) {
   const int status = Reap();
   const std::string said = LastWordsIn(errors_.get());
   if (WIFEXITED(status) && WEXITSTATUS(status) == kNoSuchCommand) {
-    return absl::UnavailableError(
+    return OutOfReach(
         absl::StrCat("tensord is not installed on ", address.host,
                      ". Copy the wheel of `./dev wheel server` there, and run `pipx install "
                      "\"WHEEL[cuda]\"`; or "
                      "link the program into ~/.local/bin (the host said: ",
                      said, ")"));
   }
-  return absl::UnavailableError(said.empty() ? "ssh exited without a message" : said);
+  // Only `tensord attach` can tell that no daemon listens. ssh uses the same words for other
+  // things.
+  if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_FAILURE) return absl::UnavailableError(said);
+  return OutOfReach(said.empty() ? "ssh exited without a message" : said);
 }
 
 bool SshProcess::IsOpen() const {

@@ -17,11 +17,16 @@ namespace tensord::client {
 // It also ends by itself if this process dies, since its standard input then closes.
 class SshProcess {
  public:
+  struct Login {
+    SshAddress address;
+    std::string only;            // Empty, or the daemon() of an earlier run.
+    bool avoids_master = false;  // The user's ControlMaster, whose connection may be dead.
+  };
+
   // Waits for the login, which may ask the user for a password, until `interruption` gives an
-  // error. `only` is empty, or the daemon() of an earlier run.
+  // error.
   static absl::StatusOr<std::unique_ptr<SshProcess>> Start(
-      const SshAddress& address, const std::string& only,
-      const std::function<absl::Status()>& interruption);
+      const Login& login, const std::function<absl::Status()>& interruption);
   ~SshProcess();
 
   int socket() const { return socket_.get(); }
@@ -32,7 +37,7 @@ class SshProcess {
 
  private:
   SshProcess() = default;
-  absl::Status Spawn(const SshAddress& address, const std::string& only);
+  absl::Status Spawn(const Login& login);
   // False at the end of its output.
   absl::StatusOr<bool> AwaitAttachment(const std::function<absl::Status()>& interruption);
   // Gives its status as waitpid does.

@@ -1,11 +1,16 @@
 #include "client/link/ssh_transport.h"
 
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
 #include <fcntl.h>
 
 #include <algorithm>
+#include <array>
+#include <iostream>
 #include <mutex>
 #include <utility>
 
+#include "client/link/endpoint.h"
 #include "client/link/grpc_transport.h"
 #include "client/link/ssh_process.h"
 #include "core/base/status_macros.h"
@@ -17,6 +22,15 @@ namespace {
 // A host may lock out whoever keeps failing to log in.
 constexpr std::chrono::milliseconds kShortestLoginPause{250};
 constexpr std::chrono::milliseconds kLongestLoginPause{20'000};
+constexpr std::chrono::minutes kPauseAfterDenial{3};
+// It leaves time to type a password.
+constexpr std::chrono::minutes kLongestLogin{2};
+
+bool IsDenial(const absl::Status& failure) {
+  return std::ranges::any_of(
+      std::array{"Permission denied (", "authentication failures", "Host key verification failed"},
+      [&](const char* text) { return absl::StrContains(failure.message(), text); });
+}
 
 class SharedChannel final : public wire::Channel {
  public:
@@ -33,7 +47,7 @@ class SharedChannel final : public wire::Channel {
 
 class SshTransport final : public wire::Transport {
  public:
-  explicit SshTransport(SshAddress address) : address_(std::move(address)) {}
+  explicit SshTransport(SshAddress address) : login_{std::move(address)} {}
 
   absl::Status Prepare(const wire::ChannelOptions& options,
                        const std::function<absl::Status()>& interruption) override {
@@ -44,6 +58,13 @@ class SshTransport final : public wire::Transport {
     pause_ = failure_.ok() ? std::chrono::milliseconds(0)
                            : std::clamp(2 * pause_, kShortestLoginPause, kLongestLoginPause);
     next_login_ = wire::Clock::now() + pause_;
+    // The session's calls wait meanwhile, and only the user can end that.
+    if (!login_.only.empty() && IsDenial(failure_)) {
+      next_login_ += kPauseAfterDenial;
+      std::cerr << absl::StrCat("tensord: cannot log in to ", login_.address.host, " again (",
+                                failure_.message(),
+                                "); the session waits, and the next try is in 3 minutes\n");
+    }
     return failure_;
   }
 
@@ -56,12 +77,17 @@ class SshTransport final : public wire::Transport {
  private:
   absl::Status LogIn(const wire::ChannelOptions& options,
                      const std::function<absl::Status()>& interruption) {
-    TD_ASSIGN_OR_RETURN(std::unique_ptr<SshProcess> ssh,
-                        SshProcess::Start(address_, daemon_, interruption));
+    const wire::Clock::time_point limit = wire::Clock::now() + kLongestLogin;
+    const auto give_up = [&] {
+      if (wire::Clock::now() < limit) return interruption();
+      login_.avoids_master = true;
+      return OutOfReach("ssh has not logged in within 2 minutes");
+    };
+    TD_ASSIGN_OR_RETURN(std::unique_ptr<SshProcess> ssh, SshProcess::Start(login_, give_up));
     const int socket = fcntl(ssh->socket(), F_DUPFD_CLOEXEC, 0);
     if (socket < 0) return wire::ErrnoError(absl::StatusCode::kUnavailable, "cannot open a socket");
     std::shared_ptr<wire::Channel> channel = MakeGrpcChannelOver(socket, options);
-    daemon_ = ssh->daemon();
+    login_.only = ssh->daemon();  // It has the session.
     ssh_ = std::move(ssh);
     const std::lock_guard lock(mutex_);
     channel_.swap(channel);
@@ -69,9 +95,8 @@ class SshTransport final : public wire::Transport {
   }
 
   // Only Prepare uses these.
-  const SshAddress address_;
+  SshProcess::Login login_;
   std::unique_ptr<SshProcess> ssh_;
-  std::string daemon_;  // The one that has the session.
   absl::Status failure_;
   std::chrono::milliseconds pause_{0};
   wire::Clock::time_point next_login_;

@@ -97,7 +97,8 @@ absl::StatusOr<fs::path> MainFileOf(const fs::path& folder, PathGuard guard) {
   std::vector<std::string>& choices = indices.empty() ? files : indices;
   if (choices.empty()) return absl::InvalidArgumentError("the folder has no safetensors file");
   // One part of several, as after a download that was cut short.
-  const bool is_shard = indices.empty() && files[0].find("-of-0") != std::string::npos;
+  const bool is_shard = indices.empty() && files[0].find("-of-0") != std::string::npos &&
+                        !files[0].ends_with("-of-00001.safetensors");
   if (is_shard)
     return absl::InvalidArgumentError(
         absl::StrCat("the folder has ", InQuotes(files[0]), ", but no index of such shards"));
@@ -115,7 +116,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Find(const fs::path& path, PathGuard guar
   fs::path file = path;
   TD_ASSIGN_OR_RETURN(const fs::path real, guard(path));
   if (std::error_code error; fs::is_directory(real, error)) {
-    if (fs::is_directory(real / "snapshots", error)) {
+    if (fs::is_directory(real / "snapshots", error) && fs::is_directory(real / "blobs", error)) {
       TD_ASSIGN_OR_RETURN(file, LatestSnapshot(path, guard));
     }
     TD_ASSIGN_OR_RETURN(file, MainFileOf(file, guard));

@@ -16,6 +16,7 @@
 #include "proto/wire/posix.h"
 #include "server/daemon/health.h"
 #include "server/daemon/own_daemon.h"
+#include "server/daemon/socket_owner.h"
 
 namespace tensord::server {
 namespace {
@@ -39,16 +40,34 @@ absl::StatusOr<FileDescriptor> ConnectTo(const wire::Address& address) {
                           "no daemon listens at " + address.ToString());
 }
 
-// One that has TLS fails the question about its health. A daemon that is stopping fails it too, but
-// is still the one for a client that has its session there.
-absl::StatusOr<FileDescriptor> ConnectToShared(const std::vector<wire::Address>& addresses,
-                                               bool must_be_serving) {
-  absl::Status failure = absl::UnavailableError("no shared daemon is serving");
-  for (const wire::Address& address : addresses) {
+// Whoever runs a daemon sees its clients' tensors and tokens, and any user can listen on a port.
+bool IsTrusted(std::optional<uid_t> owner) {
+  constexpr uid_t kFirstPerson = 1000;
+  // systemd gives these to services.
+  constexpr uid_t kFirstDynamic = 61184;
+  constexpr uid_t kLastDynamic = 65519;
+  return owner && (*owner == geteuid() || *owner < kFirstPerson ||
+                   (*owner >= kFirstDynamic && *owner <= kLastDynamic));
+}
+
+// Only one that is serving takes a new client. NOT_FOUND if there is none to wait for, as when it
+// has TLS.
+absl::StatusOr<FileDescriptor> ConnectToShared(const AttachOptions& options) {
+  absl::Status failure = absl::NotFoundError("there is no shared daemon");
+  for (const wire::Address& address : options.shared) {
     if (!address.is_local()) continue;
     absl::StatusOr<FileDescriptor> link = ConnectTo(address);
-    if (link.ok() && (!must_be_serving || AskForHealth(address).ok())) return link;
-    if (!link.ok()) failure = link.status();
+    if (!link.ok()) {
+      failure = absl::NotFoundError(link.status().message());
+      continue;
+    }
+    // By its answer, the first connection has been accepted too, and so has an owner.
+    const absl::Status health = AskForHealth(address);
+    if (absl::IsNotFound(health)) continue;
+    if (!options.trusts_any_owner && !IsTrusted(OwnerOfTcpPeer(link->get()).value_or(std::nullopt)))
+      continue;
+    if (options.only.empty()) TD_RETURN_IF_ERROR(health);
+    return link;
   }
   return failure;
 }
@@ -78,13 +97,13 @@ absl::Status Relay(const absl::StatusOr<FileDescriptor>& daemon, const char* kin
 
 }  // namespace
 
-absl::Status Attach(const std::vector<wire::Address>& shared, const std::string& only) {
-  if (only == wire::kSharedDaemon)
-    return Relay(ConnectToShared(shared, /*must_be_serving=*/false), wire::kSharedDaemon);
+absl::Status Attach(const AttachOptions& options) {
+  if (options.only == wire::kSharedDaemon)
+    return Relay(ConnectToShared(options), wire::kSharedDaemon);
   if (const auto own = ConnectToOwnDaemon(); own.ok()) return Relay(own, wire::kOwnDaemon);
-  if (only.empty()) {
-    const absl::StatusOr<FileDescriptor> link = ConnectToShared(shared, /*must_be_serving=*/true);
-    if (link.ok()) return Relay(link, wire::kSharedDaemon);
+  if (options.only.empty()) {
+    const absl::StatusOr<FileDescriptor> link = ConnectToShared(options);
+    if (!absl::IsNotFound(link.status())) return Relay(link, wire::kSharedDaemon);
   }
   return Relay(StartOwnDaemon(), wire::kOwnDaemon);
 }

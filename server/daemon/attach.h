@@ -10,9 +10,15 @@
 
 namespace tensord::server {
 
+struct AttachOptions {
+  std::vector<wire::Address> shared;
+  // If the user has not named those addresses, another user's daemon there is passed over.
+  bool trusts_any_owner = false;
+  std::string only;  // Empty, or the one kind of daemon that will do.
+};
+
 // Joins standard input and output to a daemon, until either side closes. It takes the user's own
-// daemon if that is running, else one that serves at any of `shared`, and else starts the user's
-// own. `only` is empty, or names the one kind that will do.
-absl::Status Attach(const std::vector<wire::Address>& shared, const std::string& only);
+// daemon if that is running, else a shared one, and else starts the user's own.
+absl::Status Attach(const AttachOptions& options);
 
 }  // namespace tensord::server

@@ -395,7 +395,10 @@ void AddAttachCommand(CLI::App& app, const DaemonOptions& options, std::string& 
   attach.add_option("--only", only, "The user's own daemon, or the shared one at --listen")
       ->check(CLI::IsMember({wire::kOwnDaemon, wire::kSharedDaemon}))
       ->type_name("KIND");
-  attach.callback([&] { chosen = std::bind_front(Attach, options.addresses, only); });
+  attach.callback([&] {
+    chosen =
+        std::bind_front(Attach, AttachOptions{options.addresses, app.count("--listen") > 0, only});
+  });
 }
 
 // A mistyped word also makes others look wrong or missing, so it is reported first.

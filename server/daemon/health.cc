@@ -28,8 +28,9 @@ absl::Status AskForHealth(const wire::Address& address) {
       channel.get(), {"/grpc.health.v1.Health/Check", grpc::internal::RpcMethod::NORMAL_RPC},
       &context, wire::ToByteBuffer({}), &reply);
   if (!status.ok()) {
-    return absl::UnavailableError(
-        absl::StrCat("no answer from ", address.ToString(), ": ", status.error_message()));
+    const bool is_late = status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED;
+    return {is_late ? absl::StatusCode::kDeadlineExceeded : absl::StatusCode::kNotFound,
+            absl::StrCat("no answer from ", address.ToString(), ": ", status.error_message())};
   }
   const std::string serving = "\x08\x01";  // A HealthCheckResponse whose status is SERVING.
   if (grpc::Slice answer;

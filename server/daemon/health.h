@@ -7,7 +7,8 @@
 
 namespace tensord::server {
 
-// OK if the daemon says that it is serving. The address has no TLS.
+// OK if the daemon says that it is serving. The address has no TLS. NOT_FOUND if nothing there
+// speaks plain gRPC.
 absl::Status AskForHealth(const wire::Address& address);
 
 }  // namespace tensord::server

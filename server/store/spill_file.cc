@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <iterator>
 
 #include "core/base/status_macros.h"
@@ -15,12 +16,15 @@ namespace {
 
 constexpr int64_t kSectorBytes = 512;
 
-// A file system that has no holes keeps the blocks, and the next extent there reuses them.
-void PunchHole(const FileDescriptor& file, int64_t offset, int64_t size) {
-  fallocate(file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
-}
-
 }  // namespace
+
+// A file system that has no holes keeps the blocks, and the next extent there reuses them.
+void SpillFile::PunchHole(const FileDescriptor& file, int64_t offset, int64_t size) {
+  if (fallocate(file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size) != 0 &&
+      errno == EOPNOTSUPP) {
+    is_sparse_ = false;
+  }
+}
 
 int64_t SpillFile::SpaceFor(int64_t size) {
   return (std::max<int64_t>(size, 1) + kSectorBytes - 1) / kSectorBytes * kSectorBytes;

@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -11,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/file.h"
 #include "core/base/mutex.h"
 #include "server/store/disk_space.h"
 #include "server/store/extent.h"
@@ -40,6 +42,9 @@ class SpillFile final : public DataFile, public std::enable_shared_from_this<Spi
   // From now on nothing is freed, since saved sessions refer to it.
   void KeepEverything() ABSL_LOCKS_EXCLUDED(mutex_);
 
+  // False once the file system has refused to take freed bytes back.
+  bool is_sparse() const { return is_sparse_; }
+
   bool is_durable() const override { return false; }
   void ReportDamage(const absl::Status& damage) override;
   void Release(int64_t offset, int64_t size) override ABSL_LOCKS_EXCLUDED(mutex_);
@@ -47,10 +52,12 @@ class SpillFile final : public DataFile, public std::enable_shared_from_this<Spi
  private:
   using Range = std::pair<int64_t, int64_t>;  // Its offset and its size.
 
+  void PunchHole(const FileDescriptor& file, int64_t offset, int64_t size);
   void AddGap(int64_t offset, int64_t size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RemoveGap(int64_t offset, int64_t size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::shared_ptr<DiskSpace> space_;
+  std::atomic<bool> is_sparse_ = true;
   // Held through a sweep, so that whoever sweeps next finds all of it done.
   Mutex sweeping_ ABSL_ACQUIRED_BEFORE(mutex_);
   Mutex mutex_;

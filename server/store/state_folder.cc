@@ -48,6 +48,8 @@ StateFolder::StateFolder(std::string path, FileDescriptor lock)
 int64_t StateFolder::Room(DiskUse use) const {
   // For records, and for the file system's own needs.
   constexpr int64_t kSpareBytes = int64_t{16} << 20;
+  // The disk's free space would then not grow as tensors go.
+  if (!spill_file_->is_sparse()) return space_->Room(use);
   std::error_code error;
   const auto available = static_cast<int64_t>(std::filesystem::space(path_, error).available);
   return error ? space_->Room(use) : std::min(space_->Room(use), available - kSpareBytes);

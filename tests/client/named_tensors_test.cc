@@ -169,6 +169,14 @@ TEST_P(CheckpointTest, OneThatIsNotWholeIsRefusedWithTheCause) {
   EXPECT_THAT(refusal(), HasSubstr("no index"));
 }
 
+TEST_P(CheckpointTest, AFolderOfOnesOwnMayHaveOneShardAndOtherSnapshots) {
+  std::filesystem::create_directories(folder_.PathOf("mine/snapshots"));
+  folder_.Write("mine/model-00001-of-00001.safetensors", TwoTensors());
+  folder_.Write("mine/._model-00001-of-00001.safetensors", "from macOS");
+  Start({"--weights-dir", folder_.path()});
+  EXPECT_THAT(IntsOf(Must(client().LoadWeights("mine")).at("w")), ElementsAre(7, 9));
+}
+
 TEST_P(CheckpointTest, TensorctlPutsItUnderOneName) {
   const auto [status, output] =
       harness::RunToEnd({BuiltProgram("tensorctl"), "put", "tiny", folder_.PathOf(kModel),

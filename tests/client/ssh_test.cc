@@ -153,6 +153,31 @@ TEST_F(SshTest, ItTakesTheMachinesDaemonAndWaitsForThatThroughARestart) {
   EXPECT_EQ(OwnDaemon(), 0);
 }
 
+TEST_F(SshTest, AnOutageIsWaitedOutWhateverElseSshPrints) {
+  const auto shared = Must(
+      harness::DaemonProcess::Start({"--backends", "cpu"}, {"unix:" + folder_.PathOf("shared")}));
+  const Tensor held = UploadInts(Connect(), {7});
+  ASSERT_OK(held.Wait());
+  fs::rename(folder_.PathOf("ssh"), folder_.PathOf("working"));
+  fs::permissions(
+      folder_.Write("ssh", "#!/bin/sh\necho Control socket: Connection refused >&2\nexit 255\n"),
+      fs::perms::owner_all);
+  kill(Logins().back(), SIGKILL);
+  auto values = std::async(std::launch::async, [&] { return IntsOf(held); });
+  EXPECT_EQ(values.wait_for(std::chrono::seconds(5)), std::future_status::timeout);
+  fs::rename(folder_.PathOf("working"), folder_.PathOf("ssh"));
+  EXPECT_THAT(values.get(), ElementsAre(7));
+}
+
+TEST_F(SshTest, ALoginThatIsDeniedIsNotRepeatedAtOnce) {
+  const Client client = Connect();
+  fs::remove(folder_.PathOf("user_key.pub"));
+  kill(Logins().back(), SIGKILL);
+  EXPECT_THAT(client.ListDevices(CallOptions::Timeout(std::chrono::seconds(4))),
+              StatusIs(StatusCode::kDeadlineExceeded));
+  EXPECT_LE(Logins().size(), 2);
+}
+
 TEST_F(SshTest, FailuresNameTheirCause) {
   const auto fails_with = [](const char* text) {
     EXPECT_THAT(

@@ -3,6 +3,7 @@
 import os
 import sys
 import sysconfig
+from pathlib import Path
 
 import jax
 
@@ -41,9 +42,9 @@ def _note_running_locally() -> None:
 
 def _offer_installed_daemon() -> None:
     """Lets the address `local` find tensord-server in an environment that is not activated."""
-    daemon = os.path.join(sysconfig.get_path("scripts"), "tensord")
+    daemon = Path(sysconfig.get_path("scripts"), "tensord")
     if os.access(daemon, os.X_OK):
-        os.environ.setdefault("TENSORD_DAEMON", daemon)
+        os.environ.setdefault("TENSORD_DAEMON", str(daemon))
 
 
 def initialize() -> None:
