@@ -138,7 +138,7 @@ void SoakWithRestarts(const Settings& settings) {
                                           "--cache-dir",           folder.PathOf("cache"),
                                           "--device-memory=32MiB", "--host-memory=32MiB",
                                           "--state-bytes=512MiB",  "--max-sessions=512",
-                                          "--drain-time=200ms"};
+                                          "--drain-time=200ms",    "--grace-time=3s"};
   auto daemon = Required(harness::DaemonProcess::Start(flags));
   const std::string address = daemon->address();
   AddTenants(secrets, daemon->process().pid(), address, folder);

@@ -117,7 +117,9 @@ void SpillPlan::MakeRoomOnHost(const Candidate& candidate) {
 bool SpillPlan::MoveToHost(Storage& storage) {
   if (storage.size() > HostRoom()) return false;
   const absl::Status moved = storage.MoveToHost(places_.host);
-  if (!CanStillUse("the host's memory", moved)) places_.host = nullptr;
+  // Another GPU may have taken the room.
+  if (storage.size() <= HostRoom() && !CanStillUse("the host's memory", moved))
+    places_.host = nullptr;
   return moved.ok();
 }
 

@@ -139,7 +139,9 @@ absl::Status Storage::MoveToDisk(SpillFile& file) {
   const bool is_on_device = tier_ == Tier::kDevice;
   const auto write = [&]() -> absl::Status {
     if (extent() != nullptr) return {};
-    TD_ASSIGN_OR_RETURN(std::shared_ptr<Extent> written, file.Allocate(size_, DiskUse::kSpilling));
+    std::shared_ptr<Extent> written = file.Allocate(size_, DiskUse::kSpilling).value_or(nullptr);
+    // That is no fault of the folder, which stays in use.
+    if (written == nullptr) return absl::AbortedError("a publish or another device took the room");
     TD_RETURN_IF_ERROR(written->Write([&](int64_t offset, std::span<std::byte> out) {
       return is_on_device ? ReadFromDevice(offset, out) : Read(offset, out);
     }));

@@ -194,7 +194,7 @@ TEST_F(RestartTest, ASleepingClientsSessionLastsThroughTwoRestarts) {
   Restart();
   relay.SetReachable(true);
   EXPECT_THAT(IntsOf(RunOnce(increment, {x})), ElementsAre(2));
-  EXPECT_THAT(failed.Download(), StatusIs(StatusCode::kResourceExhausted));
+  EXPECT_THAT(failed.Wait(), StatusIs(StatusCode::kResourceExhausted));
 }
 
 TEST_F(RestartTest, ASessionKeepsATensorWhoseNameWasReplaced) {
