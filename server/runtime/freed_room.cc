@@ -1,18 +1,27 @@
 #include "server/runtime/freed_room.h"
 
+#include <absl/container/flat_hash_map.h>
+
 namespace tensord::server {
 
 FreedRoom FreedRoom::By(const Ending& ending, const Storages& of_all_devices) {
   FreedRoom room;
+  // A published file stays for as long as a name or any tensor in it does.
+  absl::flat_hash_map<std::shared_ptr<DataFile>, bool> is_file_freed;
   for (const std::shared_ptr<Storage>& storage : of_all_devices) {
-    const Tier tier = storage->tier();
-    if (tier == Tier::kDevice || !IsFreed(*storage, ending)) continue;
-    if (tier == Tier::kHost) room.host_bytes += storage->size();
-    // A published file stays for as long as any tensor in it does.
+    const bool is_freed = IsFreed(*storage, ending);
+    if (is_freed && storage->tier() == Tier::kHost) room.host_bytes += storage->size();
     const std::shared_ptr<const Extent> extent = storage->extent();
-    if (extent != nullptr && !extent->file()->is_durable()) {
+    if (extent == nullptr) continue;
+    if (extent->file()->is_durable()) {
+      is_file_freed.try_emplace(extent->file(), true).first->second &= is_freed;
+    } else if (is_freed) {
       room.disk_bytes += SpillFile::SpaceFor(storage->size());
     }
+  }
+  for (const auto& [file, is_freed] : is_file_freed) {
+    const auto& published = dynamic_cast<const PublishedFile&>(*file);
+    if (is_freed && !published.has_manifest()) room.disk_bytes += published.bytes();
   }
   return room;
 }

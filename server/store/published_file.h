@@ -47,6 +47,7 @@ class PublishedFile final : public DataFile {
   ~PublishedFile() override;
 
   int64_t bytes() const { return bytes_; }
+  bool has_manifest() const { return has_manifest_; }
   void set_has_manifest(bool has_manifest) { has_manifest_ = has_manifest; }
 
   bool is_durable() const override { return true; }

@@ -220,6 +220,20 @@ TEST_F(AbsenteesTest, TheyGiveWayToAPublish) {
   EXPECT_EQ(CountAbsent(), 2);
 }
 
+TEST_F(AbsenteesTest, TheyGiveUpTheFilesOfNamesThatHaveBeenReplaced) {
+  Start({"--state-bytes", "10MiB", "--reconnect-time", "1ms"});
+  client_ = Connect();
+  for (int i = 0; i < 6; ++i) {
+    harness::Relay relay(address_);
+    const Client script = Connect("", relay.address());
+    abandoned_.push_back(Hold(script, 3 * kMiB));
+    ASSERT_OK(script.Publish("model", {{"w", abandoned_.back()}}));
+    relay.SetReachable(false);
+    AwaitAbsence(*client_);
+  }
+  EXPECT_EQ(CountAbsent(), 3);
+}
+
 TEST_F(AbsenteesTest, TheyGiveWayToSavingASessionWhoseClientIsThere) {
   Start({"--device-memory", "8MiB", "--state-bytes", "13MiB", "--reconnect-time", "1ms"});
   Abandon({3, 3, 3});
