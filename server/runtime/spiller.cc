@@ -246,6 +246,8 @@ Spiller::Step Spiller::Attempt(State& request) {
   const Retry retry = request.asker.source().Reclaim(session.session(), request.since, [&] {
     return request.is_withdrawn ? Shortage() : ShortageFor(request);
   });
+  // Memory or a place to spill to may have come free meanwhile.
+  if (retry == Retry::kNever && ShortageFor(request).is_empty()) return Step::kTryAgain;
   // No session gives way to an absent one, which must not keep its tenant's thread for hours.
   if (retry == Retry::kNever ||
       (retry == Retry::kLater && session.is_absent() && request.need.blocks_a_thread)) {

@@ -172,7 +172,10 @@ Retry Tenant::Reclaim(uint64_t asking_session, Clock::time_point since,
                   [&](const Absentee& each) { return !chosen.contains(each.record->number); });
     return candidates;
   };
-  if (choose_from(std::move(away)).empty()) return Retry::kNever;
+  if (choose_from(std::move(away)).empty()) {
+    // A place to spill to may have got room since the shortage was measured.
+    return shortage.IsMetBy(Ending(*holdings, SessionSet())) ? Retry::kNow : Retry::kNever;
+  }
 
   // No session gives way to a request whose result may never be read.
   if (asking_session != kNoSession) {
