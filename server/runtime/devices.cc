@@ -25,24 +25,28 @@ DeviceSet::DeviceSet(const OwnedDevices& devices, const ServiceOptions& options,
     if (device->info().backend == "cpu" && options.backends.device_memory_bytes == 0)
       sharing_the_host.push_back(device.get());
   }
+  for (const auto& device : devices_) {
+    std::unique_ptr<backends::BlockSource> pinned = device->MakePinnedSource();
+    if (pinned == nullptr) continue;
+    host_memory_ = std::make_shared<HostMemory>(
+        options.host_memory_bytes.value_or(backends::UsableMemoryBytes() / 2), std::move(pinned),
+        sharing_the_host);
+    break;
+  }
   // CPU devices share one pool of threads, which is quickest when one thread enters it.
   std::shared_ptr<Executor> cpu;
   for (const auto& device : devices_) {
     const bool is_cpu = device->info().backend == "cpu";
     if (is_cpu && cpu == nullptr) cpu = std::make_shared<Executor>();
     executors_[device.get()] = is_cpu ? cpu : std::make_shared<Executor>();
-    std::unique_ptr<backends::BlockSource> pinned = device->MakePinnedSource();
-    const bool spills_to_host = pinned != nullptr;
-    if (spills_to_host && host_memory_ == nullptr) {
-      host_memory_ = std::make_shared<HostMemory>(
-          options.host_memory_bytes.value_or(backends::UsableMemoryBytes() / 2), std::move(pinned),
-          sharing_the_host);
-    }
-    spillers_[device.get()] =
-        std::make_unique<Spiller>(*device,
-                                  SpillPlaces{spills_to_host ? host_memory_ : nullptr, state,
-                                              [this] { return ListAllStorages(); }},
-                                  options.grace_time, spill_threads_);
+    const bool spills_to_host = device->MakePinnedSource() != nullptr;
+    spillers_[device.get()] = std::make_unique<Spiller>(
+        *device,
+        SpillPlaces{.host = spills_to_host ? host_memory_ : nullptr,
+                    .disk = state,
+                    .list_all_storages = [this] { return ListAllStorages(); },
+                    .lent_to_gpus = is_cpu ? host_memory_ : nullptr},
+        options.grace_time, spill_threads_);
   }
 }
 

@@ -54,6 +54,10 @@ int64_t HostMemory::Room() const {
   return room;
 }
 
+int64_t HostMemory::ShareOf(const backends::Device& device, int64_t bytes) const {
+  return std::ranges::count(cpus_, &device) > 0 ? bytes / std::ssize(cpus_) : 0;
+}
+
 void HostMemory::CountOnCpus(int64_t bytes) const {
   for (backends::Device* cpu : cpus_) cpu->CountOthersUse(bytes / std::ssize(cpus_));
 }

@@ -24,6 +24,8 @@ class HostMemory {
   int64_t limit_bytes() const { return limit_bytes_; }
   int64_t used_bytes() const { return pool_.used_bytes(); }
   int64_t Room() const;
+  // The part of `bytes` here that `device` counts as used.
+  int64_t ShareOf(const backends::Device& device, int64_t bytes) const;
   backends::MemoryPool& pool() { return pool_; }
 
  private:

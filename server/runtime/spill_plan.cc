@@ -21,6 +21,22 @@ bool CanStillUse(const char* place, const absl::Status& outcome) {
 
 }  // namespace
 
+SpillPlan::Candidate SpillPlan::Rank(std::shared_ptr<Storage> storage, const SessionHoldings& asker,
+                                     Clock::time_point now) {
+  SessionHoldings& owner = *storage->owner();
+  const SessionHoldings::OnDevice& owners = owner.On(storage->device());
+  const Clock::time_point owner_used = owners.last_use;
+  const Clock::time_point used = storage->last_use();
+  // Another session may be using a tensor that this one published.
+  const bool is_deserted = owner.is_absent() && used <= owner_used;
+  const bool is_protected =
+      &owner != &asker && now < owners.protected_until.load() && now < owner_used + kTimeUntilIdle;
+  const bool is_busy = storage->is_held() || is_protected;
+  return {std::move(storage),
+          {is_deserted ? Clock::time_point::min() : std::max(owner_used, used), used},
+          is_busy};
+}
+
 SpillPlan::SpillPlan(const StorageList& storages, SessionHoldings& asker,
                      const backends::Device& device,
                      const std::vector<std::shared_ptr<Storage>>& inputs, SpillPlaces places)
@@ -37,18 +53,20 @@ SpillPlan::SpillPlan(const StorageList& storages, SessionHoldings& asker,
       others_scratch_bytes_ += storage->size();
       continue;
     }
-    SessionHoldings& owner = *storage->owner();
-    const Clock::time_point owner_used = owner.On(device).last_use;
-    const Clock::time_point used = storage->last_use();
-    // Another session may be using a tensor that this one published.
-    const bool is_deserted = owner.is_absent() && used <= owner_used;
-    const bool is_protected = &owner != &asker && now < owner.On(device).protected_until.load() &&
-                              now < owner_used + kTimeUntilIdle;
-    const bool is_busy = storage->is_held() || is_protected;
-    (tier == Tier::kDevice ? on_device_ : on_host_)
-        .push_back({std::move(storage),
-                    {is_deserted ? Clock::time_point::min() : std::max(owner_used, used), used},
-                    is_busy});
+    Candidate candidate = Rank(std::move(storage), asker, now);
+    candidate.frees = candidate.storage->size();
+    candidate.is_on_host = tier == Tier::kHost;
+    (candidate.is_on_host ? on_host_ : on_device_).push_back(std::move(candidate));
+  }
+  if (places_.lent_to_gpus != nullptr && places_.lent_to_gpus->used_bytes() > 0) {
+    for (std::shared_ptr<Storage>& storage : places_.list_all_storages()) {
+      const int64_t frees = places_.lent_to_gpus->ShareOf(device, storage->size());
+      if (storage->tier() != Tier::kHost || frees == 0) continue;
+      Candidate& candidate = on_device_.emplace_back(Rank(std::move(storage), asker, now));
+      candidate.is_busy = false;
+      candidate.frees = frees;
+      candidate.is_on_host = true;
+    }
   }
   std::ranges::sort(on_device_, {}, &Candidate::rank);
   std::ranges::sort(on_host_, {}, &Candidate::rank);
@@ -63,8 +81,7 @@ int64_t SpillPlan::FreeAfter(const Ending& ending, const Storages& of_all_device
   const auto stays = [&](const Candidate& each) { return !IsFreed(*each.storage, ending); };
   int64_t bytes =
       others_scratch_bytes_ + CountPlaceable(stays, FreedRoom::By(ending, of_all_devices));
-  for (const Candidate& candidate : on_device_)
-    bytes += stays(candidate) ? 0 : candidate.storage->size();
+  for (const Candidate& candidate : on_device_) bytes += stays(candidate) ? 0 : candidate.frees;
   return bytes;
 }
 
@@ -88,7 +105,7 @@ int64_t SpillPlan::CountPlaceable(absl::FunctionRef<bool(const Candidate&)> want
       if (SpillFile::SpaceFor(size) > disk_room) continue;
       disk_room -= SpillFile::SpaceFor(size);
     }
-    placed += size;
+    placed += candidate.frees;
   }
   return placed;
 }
@@ -97,10 +114,11 @@ SpillPlaces SpillPlan::Spill(int64_t bytes, const std::atomic<bool>& is_cancelle
   for (Candidate& candidate : on_device_) {
     if (bytes <= 0 || is_cancelled) break;
     if (candidate.is_busy) continue;
-    Storage& storage = *candidate.storage;
     MakeRoomOnHost(candidate);
-    if (MoveToHost(storage) || MoveToDisk(storage)) bytes -= storage.size();
+    if (MoveToHost(*candidate.storage) || MoveToDisk(candidate)) bytes -= candidate.frees;
     candidate.storage.reset();
+    // The system cannot give the CPU what is still pinned.
+    if (candidate.is_on_host) places_.lent_to_gpus->pool().Trim();
   }
   return places_;
 }
@@ -110,7 +128,7 @@ void SpillPlan::MakeRoomOnHost(const Candidate& candidate) {
   if (places_.host == nullptr || size > places_.host->limit_bytes()) return;
   while (size > HostRoom() && next_on_host_ < on_host_.size() &&
          on_host_[next_on_host_].rank < candidate.rank) {
-    MoveToDisk(*on_host_[next_on_host_++].storage);
+    MoveToDisk(on_host_[next_on_host_++]);
   }
 }
 
@@ -123,12 +141,15 @@ bool SpillPlan::MoveToHost(Storage& storage) {
   return moved.ok();
 }
 
-bool SpillPlan::MoveToDisk(Storage& storage) {
+bool SpillPlan::MoveToDisk(const Candidate& candidate) {
+  Storage& storage = *candidate.storage;
   if (places_.disk == nullptr ||
       (storage.extent() == nullptr && SpillFile::SpaceFor(storage.size()) > DiskRoom())) {
     return false;
   }
-  const absl::Status moved = storage.MoveToDisk(places_.disk->spill_file());
+  SpillFile& file = places_.disk->spill_file();
+  const absl::Status moved =
+      candidate.is_on_host ? storage.MoveFromHostToDisk(file) : storage.MoveToDisk(file);
   if (!CanStillUse("the state folder", moved)) places_.disk = nullptr;
   return moved.ok();
 }

@@ -19,6 +19,8 @@ struct SpillPlaces {
   StateFolder* disk = nullptr;
   // The storages of all devices, which share those places.
   std::function<Storages()> list_all_storages;
+  // For a CPU device: where GPUs spill to, which takes from its own memory.
+  std::shared_ptr<HostMemory> lent_to_gpus;
 };
 
 // A view of one device's storages at one moment, for one request. Not thread-safe.
@@ -44,7 +46,12 @@ class SpillPlan {
     std::shared_ptr<Storage> storage;
     std::pair<Clock::time_point, Clock::time_point> rank;  // The lowest goes first.
     bool is_busy = false;
+    int64_t frees = 0;  // Of the device.
+    bool is_on_host = false;
   };
+
+  static Candidate Rank(std::shared_ptr<Storage> storage, const SessionHoldings& asker,
+                        Clock::time_point now);
 
   int64_t HostRoom() const;
   int64_t DiskRoom() const;
@@ -54,10 +61,10 @@ class SpillPlan {
   // Moves lower ranks from the host to the disk, until the host has room for `candidate`.
   void MakeRoomOnHost(const Candidate& candidate);
   bool MoveToHost(Storage& storage);
-  bool MoveToDisk(Storage& storage);
+  bool MoveToDisk(const Candidate& candidate);
 
   SpillPlaces places_;
-  // By rank.
+  // By rank. For a CPU device, the first includes what GPUs have spilled into its memory.
   std::vector<Candidate> on_device_;
   std::vector<Candidate> on_host_;
   size_t next_on_host_ = 0;

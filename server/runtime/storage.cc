@@ -8,6 +8,25 @@
 #include "proto/wire/framing.h"
 
 namespace tensord::server {
+namespace {
+
+// Waits for a flag to be clear, and keeps it set. A mutex in each of millions of storages would be
+// forty times the size.
+class FlagTurn {
+ public:
+  explicit FlagTurn(std::atomic_flag& flag) : flag_(flag) {
+    while (flag_.test_and_set()) flag_.wait(true);
+  }
+  ~FlagTurn() {
+    flag_.clear();
+    flag_.notify_all();
+  }
+
+ private:
+  std::atomic_flag& flag_;
+};
+
+}  // namespace
 
 absl::StatusOr<Hold> Storage::Allocate(std::shared_ptr<SessionHoldings> owner,
                                        backends::Device& device, int64_t bytes, Use use) {
@@ -135,22 +154,26 @@ absl::Status Storage::MoveToHost(std::shared_ptr<HostMemory> host) {
   });
 }
 
+absl::Status Storage::WriteToDisk(SpillFile& file, bool is_on_device) {
+  if (extent() != nullptr) return {};
+  std::shared_ptr<Extent> written = file.Allocate(size_, DiskUse::kSpilling).value_or(nullptr);
+  // That is no fault of the folder, which stays in use.
+  if (written == nullptr) return absl::AbortedError("a publish or another device took the room");
+  TD_RETURN_IF_ERROR(written->Write([&](int64_t offset, std::span<std::byte> out) {
+    return is_on_device ? ReadFromDevice(offset, out) : Read(offset, out);
+  }));
+  if (extent() == nullptr) SetExtent(std::move(written));  // It may have been published meanwhile.
+  return {};
+}
+
 absl::Status Storage::MoveToDisk(SpillFile& file) {
-  const bool is_on_device = tier_ == Tier::kDevice;
-  const auto write = [&]() -> absl::Status {
-    if (extent() != nullptr) return {};
-    std::shared_ptr<Extent> written = file.Allocate(size_, DiskUse::kSpilling).value_or(nullptr);
-    // That is no fault of the folder, which stays in use.
-    if (written == nullptr) return absl::AbortedError("a publish or another device took the room");
-    TD_RETURN_IF_ERROR(written->Write([&](int64_t offset, std::span<std::byte> out) {
-      return is_on_device ? ReadFromDevice(offset, out) : Read(offset, out);
-    }));
-    if (extent() == nullptr)
-      SetExtent(std::move(written));  // It may have been published meanwhile.
-    return {};
-  };
-  if (is_on_device) return LeaveDevice(Tier::kDisk, write);
-  TD_RETURN_IF_ERROR(write());
+  return LeaveDevice(Tier::kDisk, [&] { return WriteToDisk(file, /*is_on_device=*/true); });
+}
+
+absl::Status Storage::MoveFromHostToDisk(SpillFile& file) {
+  const FlagTurn turn(is_leaving_host_);
+  if (tier_ != Tier::kHost) return absl::AbortedError("it has moved");
+  TD_RETURN_IF_ERROR(WriteToDisk(file, /*is_on_device=*/false));
   SetTier(Tier::kDisk);
   std::shared_ptr<const HostCopy> dropped;  // After the lock.
   const MutexLock lock(mutex_);
@@ -171,6 +194,7 @@ absl::Status Storage::FillFromDisk(const Extent& extent, Memory& memory) const {
 
 absl::StatusOr<Hold> Storage::MoveToDevice() {
   if (std::optional<Hold> hold = TryToHold()) return *std::move(hold);
+  const FlagTurn turn(is_leaving_host_);
   TD_ASSIGN_OR_RETURN(
       std::unique_ptr<Memory> memory,
       device_.Allocate(size_, &counts_.usage->memory, backends::QuotaCheck::kAlreadyCounted));

@@ -102,6 +102,8 @@ class Storage : public std::enable_shared_from_this<Storage> {
   absl::Status MoveToHost(std::shared_ptr<HostMemory> host) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status MoveToDisk(SpillFile& file) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<Hold> MoveToDevice() ABSL_LOCKS_EXCLUDED(mutex_);
+  // Any Spiller may call this one. It fails with ABORTED unless the bytes are on the host.
+  absl::Status MoveFromHostToDisk(SpillFile& file) ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
   friend class Hold;
@@ -120,6 +122,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
   Copies copies() const ABSL_LOCKS_EXCLUDED(mutex_);
   // `copy` runs while no one can take a hold, and leaves the bytes in `tier`.
   absl::Status LeaveDevice(Tier tier, absl::FunctionRef<absl::Status()> copy);
+  absl::Status WriteToDisk(SpillFile& file, bool is_on_device);
   absl::Status ReadFromDevice(int64_t offset, std::span<std::byte> out) const;
   absl::Status FillFromDisk(const Extent& extent, Memory& memory) const;
   // Adds its bytes, times `sign`, to the tenant's counts for a tier.
@@ -137,6 +140,7 @@ class Storage : public std::enable_shared_from_this<Storage> {
   std::atomic<int32_t> holds_ = kAway;
   std::atomic<Tier> tier_ = Tier::kDevice;
   std::atomic<Clock::time_point> last_use_{};
+  std::atomic_flag is_leaving_host_;      // Set by whoever moves bytes that are not on the device.
   std::atomic<bool> has_extent_ = false;  // False only if `copies_` has none.
   // Only whoever has a hold, or has made `holds_` negative, may use it.
   std::unique_ptr<Memory> memory_;

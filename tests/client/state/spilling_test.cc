@@ -280,14 +280,24 @@ TEST_F(SpillingTest, ASleepingClientsLongExecutionMakesWayAndStartsAgainLater) {
 }
 
 #ifdef FAKE_HIP_LIBRARY
-TEST_F(SpillingTest, WhatIsSpilledToTheHostIsNotThereForTheCpu) {
+TEST_F(SpillingTest, WhatIsSpilledToTheHostCountsOnTheCpuAndMakesWayThere) {
+  constexpr int kCpuDevices = 64;  // So that each is small enough to fill.
   backend_ = "rocm";
   backends_beside_ = ",cpu";
-  Start();
+  Start({"--cpu-devices", std::to_string(kCpuDevices)});
   const Client client = Connect();
   const int64_t size = client.devices().at(0).memory_limit_bytes / 5 * 3;
-  const Tensor tensors[] = {Hold(client, size), Hold(client, size)};
-  EXPECT_EQ(Must(client.ListDevices()).at(1).memory_used_bytes, size);
+  const Tensor tensors[] = {Hold(client, size, 1), Hold(client, size, 2)};
+  const DeviceInfo cpu = Must(client.ListDevices()).at(1);
+  EXPECT_EQ(cpu.memory_used_bytes, size / kCpuDevices);
+
+  const Tensor filling = Must(client.Upload(
+      Must(Literal::Zeros(Bytes(cpu.memory_limit_bytes - cpu.memory_used_bytes / 2))), cpu.name));
+  EXPECT_OK(filling.Wait());
+  EXPECT_EQ(SessionsOf(client).at(0).host_bytes, 0);
+  EXPECT_EQ(SessionsOf(client).at(0).disk_bytes, size);
+  EXPECT_TRUE(HasPattern(tensors[0], 1));
+  EXPECT_TRUE(HasPattern(tensors[1], 2));
 }
 #endif
 
