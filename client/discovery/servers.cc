@@ -3,13 +3,10 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
-#include <netdb.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
-#include <set>
 #include <utility>
 
 #include "client/discovery/profiles.h"
@@ -65,27 +62,6 @@ absl::StatusOr<Endpoint> EndpointOf(const settings::Profile& profile) {
   return endpoint;
 }
 
-// Sorted, so that every client numbers the pool's devices alike.
-absl::StatusOr<std::set<std::string>> HostsBehind(const std::string& name) {
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(name.c_str(), nullptr, &hints, &found)) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot find the pool ", wire::Quoted(name), ": ", gai_strerror(error)));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  std::set<std::string> v4;
-  std::set<std::string> v6;
-  for (char host[NI_MAXHOST]; found != nullptr; found = found->ai_next) {
-    if (getnameinfo(found->ai_addr, found->ai_addrlen, host, sizeof(host), nullptr, 0,
-                    NI_NUMERICHOST) == 0) {
-      (found->ai_family == AF_INET ? v4 : v6).insert(host);
-    }
-  }
-  return v4.empty() ? v6 : v4;  // A server that has an address of each kind counts once.
-}
-
 absl::Status AddServers(const settings::Profile& profile, std::vector<Endpoint>& servers) {
   TD_ASSIGN_OR_RETURN(Endpoint endpoint, EndpointOf(profile));
   if (!IsPool(profile.address())) {
@@ -97,6 +73,8 @@ absl::Status AddServers(const settings::Profile& profile, std::vector<Endpoint>&
   for (const std::string& host : hosts) {
     endpoint.address.host = host;
     endpoint.name = endpoint.address.ToString();
+    endpoint.member =
+        std::make_shared<PoolMember>(endpoint.options.server_name, hosts.size(), host);
     servers.push_back(endpoint);
   }
   return {};

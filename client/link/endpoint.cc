@@ -56,6 +56,12 @@ const char* LikelyCause(const wire::Address& address, const absl::Status& failur
 
 }  // namespace
 
+std::unique_ptr<wire::Channel> Endpoint::Connect() const {
+  wire::Address now = address;
+  if (member != nullptr) now.host = member->host();
+  return transport->Connect(now, options);
+}
+
 absl::StatusOr<Greeted> Endpoint::Greet(v1::SessionRequest first,
                                         const std::function<absl::Status()>& interruption) const {
   first.mutable_hello()->set_protocol_version(wire::kProtocolVersion);
@@ -77,6 +83,29 @@ absl::StatusOr<Greeted> Endpoint::Greet(v1::SessionRequest first,
   }
   return absl::UnavailableError(
       absl::StrCat("no answer within ", absl::FormatDuration(absl::FromChrono(connect_timeout))));
+}
+
+absl::StatusOr<Greeted> Endpoint::GreetAgain(
+    const v1::SessionRequest& first, const std::function<absl::Status()>& interruption) const {
+  absl::StatusOr<Greeted> at_last_host = Greet(first, interruption);
+  if (at_last_host.ok() || member == nullptr) return at_last_host;
+  size_t denials = 0;
+  Endpoint other = *this;
+  other.member = nullptr;
+  for (const std::string& host : HostsBehind(member->pool()).value_or(std::set<std::string>())) {
+    if (host == member->host()) continue;
+    other.address.host = host;
+    absl::StatusOr<Greeted> greeted = other.Greet(first, interruption);
+    if (greeted.ok()) {
+      member->MoveTo(host);
+      return greeted;
+    }
+    denials += IsLinkFailure(greeted.status()) ? 0 : 1;
+  }
+  // The pool is whole again without the session, so its server has most likely crashed.
+  if (denials >= member->pool_size() && IsLinkFailure(at_last_host.status()))
+    return absl::UnavailableError(std::generic_category().message(ECONNREFUSED));
+  return at_last_host;
 }
 
 absl::Status Endpoint::Blame(const absl::Status& error) const {

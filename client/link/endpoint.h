@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include "client/link/pool.h"
 #include "proto/wire/transport.h"
 #include "tensord/v1/tensord.pb.h"
 
@@ -21,10 +22,13 @@ struct Greeted {
 
 struct Endpoint {
   // A connection of its own.
-  std::unique_ptr<wire::Channel> Connect() const { return transport->Connect(address, options); }
+  std::unique_ptr<wire::Channel> Connect() const;
   // Connects, sends the hello and waits for the welcome, until `interruption` gives an error.
   absl::StatusOr<Greeted> Greet(v1::SessionRequest first,
                                 const std::function<absl::Status()>& interruption) const;
+  // The same for a session that exists. In a pool, it is looked for at every address.
+  absl::StatusOr<Greeted> GreetAgain(const v1::SessionRequest& first,
+                                     const std::function<absl::Status()>& interruption) const;
   // Puts the daemon's name in front of the message.
   absl::Status Blame(const absl::Status& error) const;
   // Says what the user can do about an error of the first Greet.
@@ -32,7 +36,8 @@ struct Endpoint {
 
   std::shared_ptr<wire::Transport> transport;
   wire::Address address;
-  std::string name;  // The address as the user gave it.
+  std::shared_ptr<PoolMember> member;  // If set, it has the host in place of `address`.
+  std::string name;                    // The address as the user gave it.
   wire::ChannelOptions options;
   std::chrono::milliseconds connect_timeout{0};
 };

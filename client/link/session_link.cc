@@ -314,7 +314,7 @@ absl::Status SessionLink::TryToResume(Lock& lock) {
   first.mutable_hello()->set_session(welcome_.session());
   first.set_acknowledged(replies_received_);
   lock.unlock();
-  absl::StatusOr<Greeted> greeted = endpoint_.Greet(first, [this] {
+  absl::StatusOr<Greeted> greeted = endpoint_.GreetAgain(first, [this] {
     const Lock relock(mutex_);
     return end_;
   });
