@@ -30,6 +30,23 @@ function(td_library name)
   endif()
 endfunction()
 
+# td_messages_of(NAME FILE): gives one library the messages of a .proto file, as "STEM.pb.h".
+function(td_messages_of name file)
+  find_package(Protobuf REQUIRED)
+  cmake_path(GET file STEM stem)
+  cmake_path(GET file PARENT_PATH folder)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${stem}.pb)
+  add_custom_command(
+    OUTPUT ${generated}.h ${generated}.cc
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR}/${folder}
+            --cpp_out=${CMAKE_CURRENT_BINARY_DIR} ${stem}.proto
+    DEPENDS ${file})
+  add_library(${name}_messages STATIC ${generated}.cc)
+  target_include_directories(${name}_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name}_messages PUBLIC protobuf::libprotobuf)
+  target_link_libraries(${name} PRIVATE ${name}_messages)
+endfunction()
+
 # td_test(NAME LIBRARY...): one GoogleTest program of this folder's sources.
 function(td_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)

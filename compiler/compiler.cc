@@ -74,7 +74,10 @@ constexpr Pass kPipeline[] = {
 absl::StatusOr<Plan> Compile(const Job& job) {
   const auto start = std::chrono::steady_clock::now();
   TD_RETURN_IF_ERROR(ValidateOptions(job.options));
-  TD_ASSIGN_OR_RETURN(hlo::Module module, hlo::ReadProgram(job.program, job.limits));
+  constexpr const char* kPlatforms[] = {"cpu", "cuda", "rocm"};  // By TargetKind.
+  const hlo::ProgramUse use = {job.options.argument_sizes,
+                               kPlatforms[static_cast<int>(job.target.kind)]};
+  TD_ASSIGN_OR_RETURN(hlo::Module module, hlo::ReadProgram(job.program, job.limits, use));
   Plan plan{.autotune = job.options.autotune,
             .deterministic = IsEnabled(job.options, kDeterministic),
             .overlaps_kernels = job.target.overlaps_kernels};

@@ -12,7 +12,7 @@
 namespace tensord::compiler {
 
 struct Job {
-  std::string program;  // HLO text, or StableHLO as text or portable artifact.
+  std::string program;  // In any format that hlo::ReadProgram takes.
   CompileOptions options;
   Target target;
   ProgramLimits limits;

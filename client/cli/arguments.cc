@@ -79,6 +79,17 @@ absl::StatusOr<Arguments> Arguments::Open(const ArgumentOptions& options) {
   return arguments;
 }
 
+std::vector<Dims> Arguments::Sizes() const {
+  std::vector<Dims> sizes;
+  for (const auto& [file, keys] : files_) {
+    // Void bytes have sizes only when they are given a type of their width.
+    Result<Shape> shape = file.ShapeOf(keys[0], ElementType::kBF16);
+    if (!shape.ok()) shape = file.ShapeOf(keys[0], ElementType::kF8E4M3FN);
+    sizes.push_back(shape.ok() ? shape->dims() : Dims());
+  }
+  return sizes;
+}
+
 absl::Status Arguments::Check(size_t index, const Shape& parameter) const {
   const auto& [file, keys] = files_[index];
   const Shape expected(parameter.element_type(), parameter.dims());

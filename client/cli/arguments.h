@@ -22,6 +22,9 @@ class Arguments {
   // Finds every fault of the files that shows without the program and the elements.
   static absl::StatusOr<Arguments> Open(const ArgumentOptions& options);
 
+  // Of the files, in order.
+  std::vector<Dims> Sizes() const;
+
   // Checks them all against the parameters, and then uploads each in its parameter's layout.
   absl::StatusOr<std::vector<Tensor>> Upload(const Signature& signature,
                                              const Connection& connection) const;

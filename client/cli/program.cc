@@ -24,15 +24,21 @@ absl::Status AddBackendOption(CompileOptions& options, const std::string& text) 
   return {};
 }
 
-absl::Status AddResultLayout(CompileOptions& options, const std::string& text) {
+absl::Status ReadNumbers(const std::string& text, const char* expected, Dims& numbers) {
   const absl::string_view list = absl::StripSuffix(absl::StripPrefix(text, "{"), "}");
-  Dims& order = options.result_layouts.emplace_back().minor_to_major;
   for (const absl::string_view item : absl::StrSplit(list, ',', absl::SkipEmpty())) {
-    if (!absl::SimpleAtoi(item, &order.emplace_back())) {
-      return WrongValue("dimensions such as 0,1", text);
-    }
+    if (!absl::SimpleAtoi(item, &numbers.emplace_back())) return WrongValue(expected, text);
   }
   return {};
+}
+
+absl::Status AddResultLayout(CompileOptions& options, const std::string& text) {
+  return ReadNumbers(text, "dimensions such as 0,1",
+                     options.result_layouts.emplace_back().minor_to_major);
+}
+
+absl::Status AddArgumentSizes(CompileOptions& options, const std::string& text) {
+  return ReadNumbers(text, "sizes such as 8,128", options.argument_sizes.emplace_back());
 }
 
 Flag OffSwitch(std::string name, bool& value, std::string help) {
@@ -68,12 +74,17 @@ std::vector<Flag> ProgramFlags::Flags(const std::vector<Flag>& more) {
        .help = "An option of the back end (repeatable)",
        .set = std::bind_front(AddBackendOption, std::ref(options)),
        .repeated = true},
+      {.name = "--argument-sizes",
+       .value_name = "SIZES",
+       .help = "For an export with symbolic sizes; one for each parameter",
+       .set = std::bind_front(AddArgumentSizes, std::ref(options)),
+       .repeated = true},
       {.name = "--result-layout",
        .value_name = "DIMS",
        .help = "Minor-to-major order on the device; one for each result",
        .set = std::bind_front(AddResultLayout, std::ref(options)),
        .repeated = true}};
-  return Joined({Required(Text("PROGRAM", "", path, "HLO text, or StableHLO as text or artifact")),
+  return Joined({Required(Text("PROGRAM", "", path, "HLO, StableHLO or a file of jax.export")),
                  DeviceFlag(device)},
                 Joined(more, tuning));
 }
@@ -103,6 +114,7 @@ absl::StatusOr<ReadyProgram> Prepare(const RunFlags& flags, const Server& server
 
   CompileOptions options = flags.program.options;
   options.row_major_results = true;  // As the files are.
+  if (options.argument_sizes.empty()) options.argument_sizes = inputs.Sizes();
   const Stopwatch compiling;
   TD_ASSIGN_OR_RETURN(Executable executable,
                       connection.client.Compile(program, options, {}, connection.call));

@@ -1,29 +1,17 @@
 // ApproxTopK(arrays..., initial values...), computed exactly.
 #include <absl/strings/str_cat.h>
 
-#include <charconv>
 #include <optional>
 #include <string_view>
 
 #include "compiler/expanders/comparator.h"
+#include "compiler/expanders/exported_calls.h"
 #include "compiler/expanders/matrix_ops.h"
 #include "compiler/expanders/rare_ops.h"
 #include "hlo/ir/errors.h"
 
 namespace tensord::compiler::expanders {
 namespace {
-
-// From a dictionary such as "{reduction_dim = 1 : i64, ...}".
-std::optional<int64_t> ReductionAxis(std::string_view config) {
-  constexpr std::string_view kKey = "reduction_dim";
-  const size_t key = config.find(kKey);
-  if (key == std::string_view::npos) return std::nullopt;
-  config.remove_prefix(
-      std::min(config.find_first_not_of("\" =:", key + kKey.size()), config.size()));
-  int64_t axis = 0;
-  const bool valid = std::from_chars(config.begin(), config.end(), axis).ec == std::errc();
-  return valid ? std::optional(axis) : std::nullopt;
-}
 
 bool CheckApproxTopK(Builder& b, Op call, const Exprs& arrays, std::optional<int64_t> axis) {
   if (arrays.empty() || call->operands.size() != 2 * arrays.size() || call->called.size() != 1 ||
@@ -56,7 +44,7 @@ bool CheckApproxTopK(Builder& b, Op call, const Exprs& arrays, std::optional<int
 Op ExpandApproxTopK(Builder& b, Op call) {
   Exprs arrays = Wrap(b, call->operands);
   arrays.resize(arrays.size() / 2);
-  const auto axis = ReductionAxis(call->get<hlo::CustomCallSpec>().backend_config);
+  const auto axis = ConfigNumber(call, "reduction_dim");
   if (!CheckApproxTopK(b, call, arrays, axis)) return nullptr;
   const int64_t kept = call->shape.Leaves()[0].dim(*axis);
 

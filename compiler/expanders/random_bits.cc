@@ -4,6 +4,7 @@
 #include <array>
 
 #include "compiler/expanders/arrays.h"
+#include "compiler/expanders/exported_calls.h"
 #include "compiler/expanders/rare_ops.h"
 #include "core/array/float_format.h"
 
@@ -91,6 +92,10 @@ Draw Philox(Exprs state, const Dims& dims, bool wide) {
 }
 
 }  // namespace
+
+Exprs ThreeFryOfWords(const Exprs& words) {
+  return ThreeFryBlock(JoinWords(words[0], words[1]), JoinWords(words[2], words[3]));
+}
 
 Op ExpandRngBitGenerator(Builder& b, Op generator) {
   const Expr initial{&b, generator->operand(0)};

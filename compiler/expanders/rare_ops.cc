@@ -3,6 +3,7 @@
 #include "compiler/expanders/apply.h"
 #include "compiler/expanders/arrays.h"
 #include "compiler/expanders/expanders.h"
+#include "compiler/expanders/exported_calls.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::compiler {
@@ -115,12 +116,13 @@ Op ExpandGeneralCombiner(Builder& b, Op op) {
 absl::StatusOr<bool> ExpandRareOps(hlo::Module& module, const Job& job) {
   // Each step makes work for the next: select-and-scatter becomes a reduce-window and a scatter,
   // and a combiner that draws random numbers becomes a loop that does.
+  TD_ASSIGN_OR_RETURN(const bool exported, Rewrite(module, expanders::TranslateExportedCall));
   TD_ASSIGN_OR_RETURN(const bool rare, Rewrite(module, [&](hlo::Builder& b, hlo::Op op) {
                         return expanders::ExpandRareOp(b, op, job);
                       }));
   TD_ASSIGN_OR_RETURN(const bool general, Rewrite(module, expanders::ExpandGeneralCombiner));
   TD_ASSIGN_OR_RETURN(const bool random, expanders::ExpandRngs(module));
-  return rare || general || random;
+  return exported || rare || general || random;
 }
 
 }  // namespace tensord::compiler

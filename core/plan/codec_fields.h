@@ -12,7 +12,8 @@ TD_CODEC_FIELDS(Layout, minor_to_major)
 TD_CODEC_FIELDS(ProgramLimits, max_program_bytes, max_instructions, max_nesting, max_rank)
 
 TD_CODEC_FIELDS(CompileOptions, optimization_level, fusion, autotune, backend_options,
-                donated_parameters, result_layouts, row_major_results, dump, use_cache)
+                argument_sizes, donated_parameters, result_layouts, row_major_results, dump,
+                use_cache)
 TD_CODEC_FIELDS(Alias, parameter, result)
 TD_CODEC_FIELDS(Channel, id, to_client, shape)
 TD_CODEC_FIELDS(Signature, name, parameters, result, aliases, channels)

@@ -3,7 +3,9 @@
 #include <absl/strings/str_cat.h>
 
 #include "core/base/status_macros.h"
+#include "hlo/import/exported.h"
 #include "hlo/import/normalize.h"
+#include "hlo/import/proto/reader.h"
 #include "hlo/import/stablehlo/reader.h"
 #include "hlo/import/stablehlo_text/reader.h"
 #include "hlo/import/text/parser.h"
@@ -20,16 +22,19 @@ absl::Status ExplainOtherFormat(std::string_view bytes, const absl::Status& pars
   }
   if (bytes.substr(0, 1024).find('\0') != std::string_view::npos) {
     return absl::InvalidArgumentError(
-        absl::StrCat("the program is neither HLO text nor StableHLO, as text or as a portable "
-                     "artifact: it begins with \"",
+        absl::StrCat("the program is neither HLO text nor StableHLO, nor a whole HLO proto or "
+                     "export of JAX: it begins with \"",
                      Excerpt(bytes.substr(0, 16)), "\""));
   }
   return parse_error;
 }
 
-absl::StatusOr<Module> ReadAnyFormat(std::string_view bytes, const ProgramLimits& limits) {
-  if (IsMlirBytecode(bytes)) return ReadStableHlo(bytes, limits);
-  if (IsMlirText(bytes)) return ReadStableHloText(bytes, limits);
+absl::StatusOr<Module> ReadAnyFormat(std::string_view bytes, const ProgramLimits& limits,
+                                     const ProgramUse& use) {
+  if (IsMlirBytecode(bytes)) return ReadStableHlo(bytes, limits, {use.argument_sizes});
+  if (IsExportedFile(bytes)) return ReadExportedFile(bytes, limits, use);
+  if (IsHloProto(bytes)) return ReadHloProto(bytes, limits);
+  if (IsMlirText(bytes)) return ReadStableHloText(bytes, limits, {use.argument_sizes});
   absl::StatusOr<Module> module = ParseText(bytes, limits);
   if (!module.ok()) return ExplainOtherFormat(bytes, module.status());
   return module;
@@ -47,12 +52,13 @@ absl::Status RefuseInternalOps(const Module& module) {
 
 }  // namespace
 
-absl::StatusOr<Module> ReadProgram(std::string_view bytes, const ProgramLimits& limits) {
+absl::StatusOr<Module> ReadProgram(std::string_view bytes, const ProgramLimits& limits,
+                                   const ProgramUse& use) {
   if (std::ssize(bytes) > limits.max_program_bytes) {
     return LimitError(absl::StrCat("a program of ", bytes.size(), " bytes"), "max-program-bytes",
                       limits.max_program_bytes);
   }
-  TD_ASSIGN_OR_RETURN(Module module, ReadAnyFormat(bytes, limits));
+  TD_ASSIGN_OR_RETURN(Module module, ReadAnyFormat(bytes, limits, use));
   TD_RETURN_IF_ERROR(RefuseInternalOps(module));
   Normalize(module);
   TD_RETURN_IF_ERROR(Verify(module, limits));

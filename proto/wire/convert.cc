@@ -85,6 +85,9 @@ v1::CompileOptions ToProto(const CompileOptions& options) {
   }
   for (const int64_t leaf : options.donated_parameters) proto.add_donated_parameters(leaf);
   for (const Layout& layout : options.result_layouts) *proto.add_result_layouts() = ToProto(layout);
+  for (const Dims& sizes : options.argument_sizes) {
+    proto.add_argument_sizes()->mutable_dims()->Add(sizes.begin(), sizes.end());
+  }
   proto.set_row_major_results(options.row_major_results);
   proto.set_dump(options.dump);
   proto.set_use_cache(options.use_cache);
@@ -101,6 +104,9 @@ CompileOptions FromProto(const v1::CompileOptions& options) {
   for (const int64_t leaf : options.donated_parameters()) result.donated_parameters.push_back(leaf);
   for (const v1::Layout& layout : options.result_layouts()) {
     result.result_layouts.push_back(FromProto(layout));
+  }
+  for (const v1::CompileOptions::Sizes& sizes : options.argument_sizes()) {
+    result.argument_sizes.emplace_back(sizes.dims().begin(), sizes.dims().end());
   }
   result.row_major_results = options.row_major_results();
   result.dump = options.dump();

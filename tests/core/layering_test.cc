@@ -22,7 +22,8 @@ const std::vector<std::pair<std::string, std::vector<std::string>>> kParts = {
     {"hlo/ir/", {"core/"}},
     {"hlo/verify/", {"hlo/ir/"}},
     {"hlo/builder/", {"hlo/verify/"}},
-    {"hlo/import/", {"hlo/builder/"}},
+    {"hlo/interpreter/", {"hlo/builder/"}},
+    {"hlo/import/", {"hlo/interpreter/"}},
     {"hlo/", {"hlo/import/"}},
 
     {"compiler/job", {"core/"}},

@@ -1,5 +1,5 @@
 # `./dev fuzz` links these with libFuzzer. Other builds only compile them, so that they stay valid.
-foreach(fuzzer hlo_text_fuzzer stablehlo_fuzzer stablehlo_text_fuzzer)
+foreach(fuzzer exported_fuzzer hlo_proto_fuzzer hlo_text_fuzzer stablehlo_fuzzer stablehlo_text_fuzzer)
   if(TENSORD_SANITIZE MATCHES fuzzer)
     add_executable(${fuzzer} ${fuzzer}.cc)
     target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)

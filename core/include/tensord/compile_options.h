@@ -21,6 +21,8 @@ struct CompileOptions {
   // error.
   std::map<std::string, std::string> backend_options;
 
+  // For an export with symbolic sizes: the sizes of each parameter leaf. Other programs ignore it.
+  std::vector<Dims> argument_sizes;
   // Parameter leaves whose memory results may take over, besides those that the program marks.
   std::vector<int64_t> donated_parameters;
   // One layout for each result leaf, or none to keep those that the program states.

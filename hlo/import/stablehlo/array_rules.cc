@@ -43,10 +43,6 @@ Window WindowOf(const Source& op, const Dims& sizes, std::string_view base_dilat
   return window;
 }
 
-Window ReductionWindowOf(const Source& op) {
-  return WindowOf(op, op.List("window_dimensions"), "base_dilations", "window_dilations");
-}
-
 Precision PrecisionOf(const Source& op) {
   // An algorithm names the least precision that will do.
   const std::optional<AttributeId> algorithm = op.properties.Find("accumulation_type");
@@ -80,6 +76,10 @@ Ops EmitBatchNorm(const Source& op, Opcode opcode) {
 }
 
 }  // namespace
+
+Window ReductionWindowOf(const Source& op) {
+  return WindowOf(op, op.List("window_dimensions"), "base_dilations", "window_dilations");
+}
 
 Ops BatchNormGradRule(Source& op) { return EmitBatchNorm(op, Opcode::kBatchNormGrad); }
 Ops BatchNormInferenceRule(Source& op) { return EmitBatchNorm(op, Opcode::kBatchNormInference); }

@@ -94,6 +94,13 @@ Ops ChloNextAfterRule(Source& op) {
   return {b.Select(has_nan, b.Add(from, to), b.BitcastConvert(next, from->type()))};
 }
 
+// The compiler expands these.
+Ops ChloSpecialRule(Source& op) {
+  op.results = {op.operand(0)->shape};
+  return op.Emit(Opcode::kCustomCall,
+                 CustomCallSpec{"chlo." + std::string(op.operation.name.name)});
+}
+
 Ops ChloSquareRule(Source& op) {
   if (!HasArrayOperands(op, 1)) return {};
   Builder& b = op.b();

@@ -51,6 +51,18 @@ Ops Joined(Ops first, const Ops& second) {
   return first;
 }
 
+Ops EmitCall(const Source& op, std::string_view name) {
+  Computation* callee = op.translator.FunctionFor(name, op.operands);
+  Ops results = op.Emit(Opcode::kCall, {}, {callee});
+  if (!op.translator.is_specializing()) return results;
+  // What the callee knows of its results, the caller knows too.
+  const Ops returned = results.size() == 1 ? Ops{callee->root} : callee->root->operands;
+  for (size_t i = 0; i < results.size() && returned.size() == results.size(); ++i) {
+    if (IsKnown(returned[i])) results[i] = op.b().Constant(returned[i]->get<Literal>());
+  }
+  return results;
+}
+
 ChannelSpec ChannelOf(const Source& op) {
   return {op.Integer("channel_id"), op.Flag("is_host_transfer")};
 }
@@ -73,6 +85,14 @@ Ops WhileRule(Source& op) {
 }
 
 Ops CaseRule(Source& op) {
+  // The other branches may be for other platforms, and hold ops that tensord lacks.
+  Op selector = op.operand(0);
+  if (op.translator.is_specializing() && IsKnown(selector) && selector->rank() == 0) {
+    uint64_t index = KnownIntegers(selector)->front();
+    if (selector->type() == ElementType::kPred) index = 1 - index;
+    index = std::min<uint64_t>(index, op.operation.regions.size() - 1);
+    return op.translator.Body(op.region(index), {}, op.scope);
+  }
   std::vector<Computation*> branches;
   for (const Region& region : op.operation.regions) {
     const std::vector<ValueId> passed = op.translator.ValuesToPass({&region, 1});
@@ -83,9 +103,7 @@ Ops CaseRule(Source& op) {
   return op.Emit(Opcode::kConditional, {}, std::move(branches));
 }
 
-Ops CallRule(Source& op) {
-  return op.Emit(Opcode::kCall, {}, {op.translator.Function(op.String("callee"))});
-}
+Ops CallRule(Source& op) { return EmitCall(op, op.String("callee")); }
 
 Ops CompositeRule(Source& op) {
   const std::optional<Opcode> opcode = WrappedOpcode(op.String("name"), "chlo.");
@@ -94,13 +112,14 @@ Ops CompositeRule(Source& op) {
     return EmitWrapped(op, *opcode, op.properties["composite_attributes"]);
   }
   if (!op.operation.regions.empty()) op.reading().Refuse("a composite with regions");
-  return op.Emit(Opcode::kCall, {}, {op.translator.Function(op.String("decomposition"))});
+  return EmitCall(op, op.String("decomposition"));
 }
 
 Ops CustomCallRule(Source& op) {
-  const std::string_view target = op.String("call_target_name");
+  std::string_view target = op.String("call_target_name");
   const std::optional<AttributeId> extras = op.operation.extras;
   if (target == "dce_sink") return {};
+  TakeResultSizes(op);
   if (const std::optional<Opcode> opcode = WrappedOpcode(target, "mhlo.")) {
     return EmitWrapped(op, *opcode, op.tables().Find(extras, "mhlo.attributes"));
   }
@@ -110,6 +129,7 @@ Ops CustomCallRule(Source& op) {
   for (const AttributeId name : op.tables().Array(op.properties["called_computations"])) {
     called.push_back(op.translator.Function(op.tables().String(name)));
   }
+  if (std::optional<Ops> results = TranslateDynamicCall(op, target, called)) return *results;
   return op.Emit(Opcode::kCustomCall,
                  CustomCallSpec{std::string(target), op.tables().ConfigText(config)}, called);
 }

@@ -2,6 +2,7 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
@@ -73,12 +74,67 @@ std::vector<Donation> FindDonations(const Values& arguments, const Values& resul
   return donations;
 }
 
+absl::StatusOr<Shape> WithGivenSizes(const Shape& pattern, const std::vector<Dims>& given,
+                                     size_t index) {
+  const std::string stated = absl::StrReplaceAll(Excerpt(pattern), {{absl::StrCat(kAnySize), "?"}});
+  TD_REQUIRE(index < given.size(),
+             "argument %d, %s, has symbolic sizes: give the arguments' sizes when you compile, as "
+             "CompileOptions::argument_sizes or with tensorctl's --argument-sizes",
+             index, stated);
+  const Shape shape(pattern.element_type(), given[index]);
+  TD_REQUIRE(Fits(shape, pattern), "argument %d: expected %s, got the sizes %s", index, stated,
+             Excerpt(given[index]));
+  TD_RETURN_IF_ERROR(shape.Validate());
+  return shape;
+}
+
+// An export for several platforms takes the number of one of them first.
+bool TakesPlatformIndex(const Values& arguments, Tables& tables) {
+  const std::optional<AttributeId> name = arguments.Find(tables, 0, "jax.global_constant");
+  return name && tables.String(*name) == "_platform_index";
+}
+
+Ops MakeArguments(const Region& body, const Specialization& choice, bool takes_platform_index,
+                  Translator& translator, Builder& b) {
+  Ops arguments;
+  size_t leaves = 0;
+  for (const TypeId type : body.argument_types) {
+    absl::StatusOr<Shape> shape = translator.tables().PatternOf(type);
+    if (!translator.reading().ok()) break;
+    if (takes_platform_index && arguments.empty()) {
+      translator.StartSpecializing();
+      arguments.push_back(b.IntegerSplat(shape->element_type(), choice.platform_index));
+      continue;
+    }
+    if (HasOpenSizes(*shape)) {
+      translator.StartSpecializing();
+      shape = WithGivenSizes(*shape, choice.argument_sizes, leaves);
+    }
+    translator.reading().Update(shape.status());
+    if (!shape.ok()) break;
+    leaves += shape->Leaves().size();
+    arguments.push_back(b.Parameter(*shape));
+  }
+  return arguments;
+}
+
 }  // namespace
 
-void ApplyEntryAttributes(const Operation& main, Tables& tables, Reading& reading, Module& module) {
-  Computation& entry = *module.entry;
+void TranslateEntry(const Specialization& choice, Translator& translator, Module& module) {
+  Tables& tables = translator.tables();
+  Reading& reading = translator.reading();
+  if (translator.FindFunction("main") == nullptr) return;
+  const Operation& main = *translator.FindFunction("main");
   const Properties properties = FunctionProperties(main, reading);
   Values arguments{.dictionaries = tables.Array(properties["arg_attrs"])};
+  const bool takes_platform_index = TakesPlatformIndex(arguments, tables);
+  if (takes_platform_index) arguments.dictionaries.erase(arguments.dictionaries.begin());
+  module.entry = translator.FunctionOn("main", [&](Builder& b) {
+    return MakeArguments(main.regions[0], choice, takes_platform_index, translator, b);
+  });
+  if (!reading.ok()) return;
+
+  Computation& entry = *module.entry;
   for (Op parameter : entry.parameters) arguments.shapes.push_back(parameter->shape);
   const bool single = main.regions[0].operations.back().operands.size() == 1;
   Values results{single ? std::vector{entry.root->shape} : entry.root->shape.elements(),

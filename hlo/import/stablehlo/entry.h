@@ -1,11 +1,11 @@
-// What the attributes of `main` say about a program's arguments and results.
+// The function `main`: its arguments' sizes, its layouts and its donations.
 #pragma once
 
+#include "hlo/import/stablehlo/specialization.h"
 #include "hlo/import/stablehlo/translator.h"
 
 namespace tensord::hlo::stablehlo {
 
-// Sets the module's donations, and the layouts of its entry, which was translated from `main`.
-void ApplyEntryAttributes(const Operation& main, Tables& tables, Reading& reading, Module& module);
+void TranslateEntry(const Specialization& choice, Translator& translator, Module& module);
 
 }  // namespace tensord::hlo::stablehlo

@@ -10,6 +10,7 @@
 #include "core/base/status_macros.h"
 #include "hlo/builder/composites.h"
 #include "hlo/ir/errors.h"
+#include "hlo/verify/shape_inference.h"
 
 namespace tensord::hlo::stablehlo {
 namespace {
@@ -188,15 +189,22 @@ const OpRules& RulesOf(std::string_view dialect) {
       {"asinh", {RealOnlyRule<Opcode::kAsinh>}},
       {"atan", {ChloAtanRule}},
       {"atanh", {RealOnlyRule<Opcode::kAtanh>}},
+      {"bessel_i1e", {ChloSpecialRule}},
       {"conj", {ChloConjRule}},
       {"cosh", {ChloHyperbolicRule}},
+      {"digamma", {ChloSpecialRule}},
       {"erf", {RealOnlyRule<Opcode::kErf>}},
+      {"erf_inv", {ChloSpecialRule}},
+      {"erfc", {ChloSpecialRule}},
+      {"lgamma", {ChloSpecialRule}},
       {"mulhi", {ComposedRule}},
       {"next_after", {ChloNextAfterRule}},
+      {"polygamma", {ChloSpecialRule}},
       {"sinh", {ChloHyperbolicRule}},
       {"square", {ChloSquareRule}},
       {"tan", {PlainRule<Opcode::kTan>}},
       {"top_k", {ChloTopKRule, "k"}},
+      {"zeta", {ChloSpecialRule}},
   };
   static const auto* const none = new OpRules;
   return dialect == "vhlo" ? *vhlo : dialect == "chlo" ? *chlo : *none;
@@ -222,7 +230,7 @@ void CheckResults(const Source& op, const Ops& results) {
   op.reading().Update(op.b().status());
   op.reading().Require(results.size() == op.results.size(), "an op's results are miscounted");
   for (size_t i = 0; i < results.size() && op.reading().ok(); ++i) {
-    if (results[i]->shape == op.results[i]) continue;
+    if (Fits(results[i]->shape, op.results[i])) continue;
     op.reading().Update(absl::InvalidArgumentError(
         absl::StrFormat("result %d is %s, but its stated type is %s", i, Excerpt(results[i]->shape),
                         Excerpt(op.results[i]))));
@@ -236,10 +244,7 @@ const char* WhatIsLacking(const OperationName& name) {
   if (name.dialect == "chlo")
     return "outside a portable artifact, where jax.export expands it, this op";
   if (name.dialect != "vhlo") return "an op from outside StableHLO";
-  const bool is_dynamic = name.name.starts_with("dynamic_") ||
-                          name.name.starts_with("real_dynamic_") ||
-                          name.name.starts_with("set_dimension_size");
-  return is_dynamic ? "a dynamic shape" : "this op";
+  return name.name.starts_with("set_dimension_size") ? "a dynamic shape" : "this op";
 }
 
 std::optional<OpSchema> FindNewestOp(const OperationName& name) {
@@ -270,15 +275,27 @@ const Region& Source::region(size_t index) const {
 }
 
 Dims Source::List(std::string_view name) const {
+  if (const auto taken = lists.find(name); taken != lists.end()) return taken->second;
   const std::optional<AttributeId> id = properties.Find(name);
   return id ? tables().Integers(*id) : Dims();
 }
 
 Ops Source::Emit(Opcode opcode, Attributes attributes, std::vector<Computation*> called) const {
+  constexpr Opcode kOpsWithStatedSizes[] = {Opcode::kBroadcast, Opcode::kCustomCall,
+                                            Opcode::kIota,      Opcode::kReshape,
+                                            Opcode::kRng,       Opcode::kRngBitGenerator};
+  reading().Update(b().status());
   if (!reading().ok()) return {};
   const bool single = results.size() == 1;
-  Op op = b().MakeWithShape(opcode, single ? results[0] : Shape::Tuple(results), operands,
-                            std::move(attributes), std::move(called));
+  Shape shape = single ? results[0] : Shape::Tuple(results);
+  if (HasOpenSizes(shape)) {
+    if (std::ranges::count(kOpsWithStatedSizes, opcode) > 0) reading().Refuse("a dynamic shape");
+    // An op that this fails for fails again below, with the reason.
+    shape =
+        InferShape({opcode, Closed(shape), operands, attributes, called}).value_or(Closed(shape));
+  }
+  Op op = b().MakeWithShape(opcode, std::move(shape), operands, std::move(attributes),
+                            std::move(called));
   return single ? Ops{op} : scope.Elements(op, results.size());
 }
 
@@ -293,7 +310,7 @@ Ops ApplyOpRule(const Operation& operation, Ops operands, Translator& translator
   if (rule == nullptr) reading.Refuse(WhatIsLacking(operation.name));
   std::vector<Shape> shapes;
   for (const TypeId type : operation.result_types) {
-    if (reading.ok()) shapes.push_back(translator.tables().ShapeOf(type));
+    if (reading.ok()) shapes.push_back(translator.tables().PatternOf(type));
   }
   if (!reading.ok()) return {};
   Source op{operation,           Properties(operation, rule->properties, reading),

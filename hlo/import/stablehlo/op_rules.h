@@ -1,6 +1,7 @@
 // How each StableHLO op becomes HLO.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -29,9 +30,10 @@ struct Source {
   const Operation& operation;
   Properties properties;
   Ops operands;
-  std::vector<Shape> results;
+  std::vector<Shape> results;  // Patterns.
   Translator& translator;
   Scope& scope;
+  std::map<std::string_view, Dims> lists = {};  // Taken from operands, in place of attributes.
 
   Builder& b() const { return scope.b; }
   Tables& tables() const { return translator.tables(); }
@@ -53,15 +55,15 @@ struct Source {
                : T();
   }
 
-  // One instruction with the operation's operands and stated results.
+  // One instruction with the operation's operands and stated results. Open sizes are inferred.
   Ops Emit(Opcode opcode, Attributes attributes = {}, std::vector<Computation*> called = {}) const;
 };
 
 using Rule = Ops(Source& op);
 
 // In chlo_rules.cc.
-Rule ChloAtanRule, ChloConjRule, ChloHyperbolicRule, ChloNextAfterRule, ChloSquareRule,
-    ChloTopKRule;
+Rule ChloAtanRule, ChloConjRule, ChloHyperbolicRule, ChloNextAfterRule, ChloSpecialRule,
+    ChloSquareRule, ChloTopKRule;
 // For an op that is one instruction on real numbers.
 Ops EmitRealOnly(const Source& op, Opcode opcode);
 
@@ -72,5 +74,15 @@ Rule CallRule, CaseRule, CompositeRule, CustomCallRule, RecvRule, SendRule, Whil
 Rule BatchNormGradRule, BatchNormInferenceRule, BatchNormTrainingRule, ConvolutionRule, DotRule,
     DotGeneralRule, GatherRule, MapRule, ReduceRule, ReduceWindowRule, ScatterRule,
     SelectAndScatterRule, SortRule;
+Window ReductionWindowOf(const Source& op);
+
+// In dynamic_rules.cc.
+Rule DynamicBroadcastRule, DynamicConvolutionRule, DynamicGatherRule, DynamicIotaRule,
+    DynamicPadRule, DynamicReshapeRule, RealDynamicSliceRule;
+// For a custom call whose last operands are its results' sizes.
+void TakeResultSizes(Source& op);
+// Nothing if it stays a custom call, perhaps with another target.
+std::optional<Ops> TranslateDynamicCall(Source& op, std::string_view& target,
+                                        const std::vector<Computation*>& called);
 
 }  // namespace tensord::hlo::stablehlo

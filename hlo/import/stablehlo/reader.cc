@@ -83,13 +83,15 @@ std::string ModuleName(const Operation& module, Tables& tables, Reading& reading
 
 bool IsMlirBytecode(std::string_view bytes) { return bytes.starts_with(kBytecodeMagic); }
 
-absl::StatusOr<Module> ReadStableHlo(std::string_view bytes, const ProgramLimits& limits) {
+absl::StatusOr<Module> ReadStableHlo(std::string_view bytes, const ProgramLimits& limits,
+                                     const Specialization& choice) {
   Reading reading(limits);
   TD_ASSIGN_OR_RETURN(const std::string_view sections, CheckHeader(bytes, reading));
-  return TranslateModule(ParseBytecode(sections, reading), reading);
+  return TranslateModule(ParseBytecode(sections, reading), choice, reading);
 }
 
-absl::StatusOr<Module> stablehlo::TranslateModule(const Bytecode& bytecode, Reading& reading) {
+absl::StatusOr<Module> stablehlo::TranslateModule(const Bytecode& bytecode,
+                                                  const Specialization& choice, Reading& reading) {
   const Operation& top = bytecode.top;
   reading.Require(
       top.name == stablehlo::OperationName{"builtin", "module"} && top.regions.size() == 1,
@@ -100,9 +102,9 @@ absl::StatusOr<Module> stablehlo::TranslateModule(const Bytecode& bytecode, Read
   RequireOneDevice(top, tables, reading);
   Module module{.name = ModuleName(top, tables, reading)};
   stablehlo::Translator translator(top.regions[0], tables, reading, module);
-  module.entry = translator.Function("main");
-  TD_RETURN_IF_ERROR(reading.status());
-  ApplyEntryAttributes(*translator.FindFunction("main"), tables, reading, module);
+  const std::optional<AttributeId> is_open = tables.Find(top.extras, "jax.uses_shape_polymorphism");
+  if (is_open && tables.Integer(*is_open) != 0) translator.StartSpecializing();
+  TranslateEntry(choice, translator, module);
   TD_RETURN_IF_ERROR(reading.status());
   return module;
 }

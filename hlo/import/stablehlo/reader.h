@@ -7,6 +7,7 @@
 
 #include "core/plan/limits.h"
 #include "hlo/import/stablehlo/bytecode.h"
+#include "hlo/import/stablehlo/specialization.h"
 #include "hlo/ir/module.h"
 
 namespace tensord::hlo {
@@ -14,12 +15,14 @@ namespace tensord::hlo {
 bool IsMlirBytecode(std::string_view bytes);
 
 // Safe on any bytes. The caller verifies the module.
-absl::StatusOr<Module> ReadStableHlo(std::string_view bytes, const ProgramLimits& limits);
+absl::StatusOr<Module> ReadStableHlo(std::string_view bytes, const ProgramLimits& limits,
+                                     const Specialization& choice);
 
 namespace stablehlo {
 
 // The step that artifacts and text share. Gives the reading's error, if it has one already.
-absl::StatusOr<Module> TranslateModule(const Bytecode& bytecode, Reading& reading);
+absl::StatusOr<Module> TranslateModule(const Bytecode& bytecode, const Specialization& choice,
+                                       Reading& reading);
 
 }  // namespace stablehlo
 }  // namespace tensord::hlo

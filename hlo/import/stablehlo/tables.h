@@ -25,7 +25,9 @@ class Tables {
  public:
   Tables(const Bytecode& bytecode, Reading& reading) : bytecode_(bytecode), reading_(reading) {}
 
-  Shape ShapeOf(TypeId type) { return ShapeOf(type, 0); }
+  Shape ShapeOf(TypeId type);
+  // The same for a type that may leave sizes open.
+  Shape PatternOf(TypeId type) { return PatternOf(type, 0); }
 
   // Also of booleans and enumerations.
   int64_t Integer(AttributeId id);
@@ -76,7 +78,7 @@ class Tables {
   Cursor Open(AttributeId id, Kind kind, const char* description);
   OpenType Open(TypeId id);
 
-  Shape ShapeOf(TypeId type, int64_t depth);
+  Shape PatternOf(TypeId type, int64_t depth);
   Shape ArrayShape(Cursor in);
   ElementType ElementTypeOf(TypeId type);
   // The type and the bits of an integer or a real number.

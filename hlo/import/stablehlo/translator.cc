@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 
@@ -14,6 +15,8 @@ namespace {
 constexpr OperationName kFunctionOp = {"vhlo", "func_v1"};
 constexpr OperationName kReturnOp = {"vhlo", "return_v1"};
 constexpr OperationName kTupleElementOp = {"vhlo", "get_tuple_element_v1"};
+
+constexpr int64_t kSpecializedOpCost = 8;
 
 bool IsConstantOrSplat(Op op) {
   if (op->opcode == Opcode::kBroadcast && op->operand(0)->rank() == 0) op = op->operand(0);
@@ -96,25 +99,72 @@ const Operation* Translator::FindFunction(std::string_view name) {
 }
 
 Computation* Translator::Function(std::string_view name) {
-  const auto [entry, is_new] = translated_.try_emplace(name);
-  if (entry->second != nullptr) return entry->second;
-  if (!is_new) reading_.Refuse(absl::StrCat("the recursive call of '", Excerpt(name), "'"));
+  Computation*& translation = translated_[{name, ""}];
+  if (translation != nullptr) return translation;
+  return translation = FunctionOn(
+             name, [&](Builder& b) { return StatedParameters(FindFunction(name)->regions[0], b); });
+}
+
+Computation* Translator::FunctionFor(std::string_view name, const Ops& arguments) {
+  if (!is_specializing_) return Function(name);
+  std::string description;
+  for (Op argument : arguments) {
+    absl::StrAppend(&description, argument->shape.ToString(), "=",
+                    IsKnown(argument) ? absl::StrJoin(*KnownIntegers(argument), ",") : "", ";");
+  }
+  reading_.Spend(std::ssize(description) / 8);
+  Computation*& translation = translated_[{name, std::move(description)}];
+  if (translation != nullptr) return translation;
+  return translation = FunctionOn(name, [&](Builder& b) {
+           Ops inside;
+           for (Op argument : arguments) {
+             Op parameter = b.Parameter(argument->shape);
+             inside.push_back(IsKnown(argument) ? CopyConstant(argument, b) : parameter);
+           }
+           return inside;
+         });
+}
+
+Computation* Translator::FunctionOn(std::string_view name,
+                                    absl::FunctionRef<Ops(Builder&)> make_arguments) {
+  if (!in_progress_.insert(name).second) {
+    reading_.Refuse(absl::StrCat("the recursive call of '", Excerpt(name), "'"));
+  }
   const Operation* function = FindFunction(name);
   if (!reading_.ok()) return ClosedRegion({}, "");
-  entry->second = ClosedRegion(function->regions[0], std::string(name));
+  Scope scope = NewScope(std::string(name));
+  const Ops arguments = make_arguments(scope.b);
+  Computation* translation =
+      Finish(scope, scope.Pack(Body(function->regions[0], arguments, scope)));
+  in_progress_.erase(name);
   if (!reading_.ok() && function->written.line != 0 && !std::exchange(error_is_located_, true)) {
     reading_.AddContext(PositionText(*function), absl::StrCat("function '", Excerpt(name), "'"));
   }
-  return entry->second;
+  return translation;
+}
+
+Ops Translator::StatedParameters(const Region& region, Builder& b) {
+  Ops parameters;
+  for (const TypeId type : region.argument_types) {
+    if (reading_.ok()) parameters.push_back(b.Parameter(tables_.ShapeOf(type)));
+  }
+  return parameters;
 }
 
 Computation* Translator::ClosedRegion(const Region& region, std::string name) {
   Scope scope = NewScope(std::move(name));
-  Ops arguments;
-  for (const TypeId type : region.argument_types) {
-    if (reading_.ok()) arguments.push_back(scope.b.Parameter(tables_.ShapeOf(type)));
-  }
+  const Ops arguments = StatedParameters(region, scope.b);
   return Finish(scope, scope.Pack(Body(region, arguments, scope)));
+}
+
+void Translator::Define(ValueId value, Op op, Scope& scope) {
+  if (is_specializing_) op = Fold(op, scope.b);
+  scope.values[value] = op;
+  if (IsConstantOrSplat(op)) {
+    constants_[value] = op;
+  } else if (is_specializing_) {
+    constants_.erase(value);  // It may have been one in another translation of its function.
+  }
 }
 
 Ops Translator::Body(const Region& region, std::span<const Op> arguments, Scope& scope) {
@@ -124,9 +174,8 @@ Ops Translator::Body(const Region& region, std::span<const Op> arguments, Scope&
                    "a region has the wrong number of arguments");
   reading_.RequireDepth(depth_ + 1, "calls");
   if (!reading_.ok()) return {};
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    scope.values[region.first_argument + i] = arguments[i];
-  }
+  for (size_t i = 0; i < arguments.size(); ++i)
+    Define(region.first_argument + i, arguments[i], scope);
   ++depth_;
   for (size_t i = 0; i + 1 < region.operations.size() && reading_.ok(); ++i) {
     Translate(region.operations[i], scope);
@@ -147,7 +196,8 @@ std::vector<ValueId> Translator::ValuesToPass(std::span<const Region> regions) c
       const auto constant = constants_.find(value);
       const bool is_small =
           constant != constants_.end() && (constant->second->opcode == Opcode::kBroadcast ||
-                                           constant->second->shape.element_count() <= 1);
+                                           constant->second->shape.element_count() <= 1 ||
+                                           (is_specializing_ && IsKnown(constant->second)));
       if (!is_small) values.push_back(value);
     }
   }
@@ -179,6 +229,8 @@ Op Translator::Lookup(ValueId value, Scope& scope) {
 void Translator::Translate(const Operation& operation, Scope& scope) {
   const std::string_view origin = tables_.LocationName(operation.location);
   scope.b.set_origin({operation.written.line, operation.written.column, std::string(origin)});
+  // A function may be translated many times over.
+  if (is_specializing_) reading_.Spend(kSpecializedOpCost);
   // Taking one element does not cost the whole tuple.
   Ops operands = operation.name == kTupleElementOp && operation.operands.size() == 1
                      ? Ops{Lookup(operation.operands[0], scope)}
@@ -192,11 +244,7 @@ void Translator::Translate(const Operation& operation, Scope& scope) {
                         origin.empty() ? "" : absl::StrCat(" (", Excerpt(origin), ")")));
     return;
   }
-  for (size_t i = 0; i < results.size(); ++i) {
-    const ValueId value = operation.first_result + i;
-    scope.values[value] = results[i];
-    if (IsConstantOrSplat(results[i])) constants_[value] = results[i];
-  }
+  for (size_t i = 0; i < results.size(); ++i) Define(operation.first_result + i, results[i], scope);
 }
 
 }  // namespace tensord::hlo::stablehlo

@@ -2,13 +2,16 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "hlo/builder/builder.h"
+#include "hlo/import/stablehlo/known_values.h"
 #include "hlo/import/stablehlo/tables.h"
 
 namespace tensord::hlo::stablehlo {
@@ -52,10 +55,18 @@ class Translator {
   Tables& tables() const { return tables_; }
   Reading& reading() const { return reading_; }
 
+  // From now on sizes may be open, and known values are followed through the program.
+  void StartSpecializing() { is_specializing_ = true; }
+  bool is_specializing() const { return is_specializing_; }
+
   // Null, and an error, if there is none.
   const Operation* FindFunction(std::string_view name);
   // Translates it when it is first asked for.
   Computation* Function(std::string_view name);
+  // While specialising, there is a translation for each list of shapes and known values.
+  Computation* FunctionFor(std::string_view name, const Ops& arguments);
+  // A new translation, on the values that `make_arguments` gives.
+  Computation* FunctionOn(std::string_view name, absl::FunctionRef<Ops(Builder&)> make_arguments);
   // For a region that cannot be given outer values: a combiner or a comparator.
   Computation* ClosedRegion(const Region& region, std::string name);
 
@@ -69,6 +80,8 @@ class Translator {
   Ops Use(const std::vector<ValueId>& values, Scope& scope);
 
  private:
+  Ops StatedParameters(const Region& region, Builder& b);
+  void Define(ValueId value, Op op, Scope& scope);
   Op Lookup(ValueId value, Scope& scope);
   void Translate(const Operation& operation, Scope& scope);
 
@@ -76,9 +89,12 @@ class Translator {
   Reading& reading_;
   Module& module_;
   std::map<std::string_view, const Operation*> functions_;
-  std::map<std::string_view, Computation*> translated_;  // Null while in progress.
+  // By name, and by a description of the arguments if it is specialised for them.
+  std::map<std::pair<std::string_view, std::string>, Computation*> translated_;
+  std::set<std::string_view> in_progress_;
   absl::flat_hash_map<ValueId, Op> constants_;
   int64_t depth_ = 0;
+  bool is_specializing_ = false;
   bool error_is_located_ = false;
 };
 

@@ -5,6 +5,7 @@
 
 #include "core/array/float_format.h"
 #include "core/base/status_macros.h"
+#include "hlo/import/stablehlo/known_values.h"
 #include "hlo/import/stablehlo/tables.h"
 #include "hlo/import/stablehlo/type_codes.h"
 #include "hlo/ir/errors.h"
@@ -68,7 +69,14 @@ std::optional<ElementType> Tables::NamedType(AttributeId id) {
   return FindCodedType(kVhloElementTypes, Open(TypeId{in.Unsigned()}).code);
 }
 
-Shape Tables::ShapeOf(TypeId type, int64_t depth) {
+Shape Tables::ShapeOf(TypeId type) {
+  Shape pattern = PatternOf(type);
+  if (!HasOpenSizes(pattern)) return pattern;
+  reading_.Refuse("a dynamic shape");
+  return Closed(pattern);
+}
+
+Shape Tables::PatternOf(TypeId type, int64_t depth) {
   reading_.Spend(1);
   reading_.RequireDepth(depth, "a tuple");
   auto [is_vhlo, code, in] = Open(type);
@@ -76,7 +84,7 @@ Shape Tables::ShapeOf(TypeId type, int64_t depth) {
   if (is_vhlo && code == kVhloTuple) {
     std::vector<Shape> elements;
     for (uint64_t left = in.Count(); left > 0 && reading_.ok(); --left) {
-      elements.push_back(ShapeOf(TypeId{in.Unsigned()}, depth + 1));
+      elements.push_back(PatternOf(TypeId{in.Unsigned()}, depth + 1));
     }
     return Shape::Tuple(std::move(elements));
   }
@@ -95,9 +103,10 @@ Shape Tables::ArrayShape(Cursor in) {
   }
   Dims dims(rank);
   for (int64_t& size : dims) size = in.Signed();
-  if (std::ranges::count(dims, kDynamicSize) > 0) reading_.Refuse("a dynamic shape");
+  reading_.Require(std::ranges::count(dims, kAnySize) == 0, "a size is negative");
+  std::ranges::replace(dims, kDynamicSize, kAnySize);
   Shape shape(ElementTypeOf(TypeId{in.Unsigned()}), std::move(dims));
-  reading_.Update(ToAbsl(shape.Validate()));
+  reading_.Update(ToAbsl(HasOpenSizes(shape) ? Closed(shape).Validate() : shape.Validate()));
   return reading_.ok() ? shape : Shape(kF32, {});
 }
 

@@ -49,6 +49,8 @@ constexpr KeywordClause kKeywordClauses[] = {
     {"stablehlo.dot_general", "batching_dims", ValueSyntax::kListPair, "batching_dimensions"},
     {"stablehlo.dot_general", "contracting_dims", ValueSyntax::kListPair, "contracting_dimensions"},
     {"stablehlo.dot_general", "precision", ValueSyntax::kPrecisions, "precision_config"},
+    {"stablehlo.dynamic_broadcast_in_dim", "dims", ValueSyntax::kList, "broadcast_dimensions"},
+    {"stablehlo.dynamic_iota", "dim", ValueSyntax::kInteger, "iota_dimension"},
     {"stablehlo.dynamic_slice", "sizes", ValueSyntax::kList, "slice_sizes"},
     {"stablehlo.fft", "length", ValueSyntax::kList, "fft_length"},
     {"stablehlo.fft", "type", ValueSyntax::kEnumerator, "fft_type"},

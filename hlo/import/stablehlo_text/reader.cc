@@ -21,11 +21,12 @@ bool IsMlirText(std::string_view bytes) {
   return in.Word().find('.') != std::string_view::npos && in.Peek() != '=';
 }
 
-absl::StatusOr<Module> ReadStableHloText(std::string_view text, const ProgramLimits& limits) {
+absl::StatusOr<Module> ReadStableHloText(std::string_view text, const ProgramLimits& limits,
+                                         const Specialization& choice) {
   stablehlo::MlirParser parser(text, limits);
   TD_ASSIGN_OR_RETURN(const stablehlo::Bytecode* bytecode, parser.Parse());
   stablehlo::Reading reading(limits, "text");
-  return TranslateModule(*bytecode, reading);
+  return TranslateModule(*bytecode, choice, reading);
 }
 
 }  // namespace tensord::hlo

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/plan/limits.h"
+#include "hlo/import/stablehlo/specialization.h"
 #include "hlo/ir/module.h"
 
 namespace tensord::hlo {
@@ -14,6 +15,7 @@ namespace tensord::hlo {
 bool IsMlirText(std::string_view bytes);
 
 // Safe on any bytes. The caller verifies the module.
-absl::StatusOr<Module> ReadStableHloText(std::string_view text, const ProgramLimits& limits);
+absl::StatusOr<Module> ReadStableHloText(std::string_view text, const ProgramLimits& limits,
+                                         const Specialization& choice);
 
 }  // namespace tensord::hlo

@@ -69,7 +69,7 @@ struct LeafTree {
   }
 };
 
-void ApplyDonors(Scanner& in, const std::vector<Header::Donor>& donors, Module& module) {
+void ApplyDonors(ReportFault fail, const std::vector<Header::Donor>& donors, Module& module) {
   int64_t parameter_leaves = 0;
   int64_t result_leaves = 0;
   LeafTree parameters;
@@ -82,35 +82,35 @@ void ApplyDonors(Scanner& in, const std::vector<Header::Donor>& donors, Module& 
     const LeafTree* from = parameters.Find(donor.parameter_path);
     const LeafTree* to = donor.result_path ? results.Find(*donor.result_path) : &nowhere;
     if (from == nullptr || to == nullptr) {
-      return in.Fail(donor.position, absl::StrCat("the entry has no such ",
-                                                  from == nullptr ? "parameter" : "result"));
+      return fail(donor.position,
+                  absl::StrCat("the entry has no such ", from == nullptr ? "parameter" : "result"));
     }
     // Tuples and tokens have no memory of their own.
     if (from->leaf.has_value()) module.donations.push_back({*from->leaf, to->leaf});
   }
 }
 
-bool CheckSameValue(Scanner& in, Scanner::Position where, const std::string& what,
+bool CheckSameValue(ReportFault fail, Scanner::Position where, const std::string& what,
                     const Shape& stated, const Shape& actual) {
   if (EqualIgnoringLayout(stated, actual)) return true;
-  in.Fail(where, absl::StrCat("entry_computation_layout has ", Excerpt(stated), " for ", what,
-                              ", but the entry has ", Excerpt(actual)));
+  fail(where, absl::StrCat("entry_computation_layout has ", Excerpt(stated), " for ", what,
+                           ", but the entry has ", Excerpt(actual)));
   return false;
 }
 
 // The instructions keep the layouts that they were written with, since a bitcast depends on them.
-void ApplyEntryLayout(Scanner& in, const Header::EntryLayout& layout, Computation& entry) {
+void ApplyEntryLayout(ReportFault fail, const Header::EntryLayout& layout, Computation& entry) {
   if (layout.parameters.size() != entry.parameters.size()) {
-    return in.Fail(layout.position,
-                   absl::StrCat("entry_computation_layout has ", layout.parameters.size(),
-                                " parameters, but the entry has ", entry.parameters.size()));
+    return fail(layout.position,
+                absl::StrCat("entry_computation_layout has ", layout.parameters.size(),
+                             " parameters, but the entry has ", entry.parameters.size()));
   }
   std::vector<std::unique_ptr<Instruction>> added;
   for (size_t i = 0; i < entry.parameters.size(); ++i) {
     Instruction& old = *entry.parameters[i];
     const Shape& stated = layout.parameters[i];
     if (stated == old.shape) continue;
-    if (!CheckSameValue(in, layout.position, absl::StrCat("parameter ", i), stated, old.shape))
+    if (!CheckSameValue(fail, layout.position, absl::StrCat("parameter ", i), stated, old.shape))
       continue;
     entry.parameters[i] = added.emplace_back(std::make_unique<Instruction>(old)).get();
     entry.parameters[i]->shape = stated;
@@ -119,7 +119,7 @@ void ApplyEntryLayout(Scanner& in, const Header::EntryLayout& layout, Computatio
   entry.instructions.insert(entry.instructions.begin(), std::make_move_iterator(added.begin()),
                             std::make_move_iterator(added.end()));
   if (layout.result != entry.root->shape &&
-      CheckSameValue(in, layout.position, "the result", layout.result, entry.root->shape)) {
+      CheckSameValue(fail, layout.position, "the result", layout.result, entry.root->shape)) {
     entry.instructions.push_back(
         std::make_unique<Instruction>(Instruction{Opcode::kCopy, layout.result, {entry.root}}));
     entry.root = entry.instructions.back().get();
@@ -148,10 +148,10 @@ Header ReadHeader(Scanner& in, const ProgramLimits& limits) {
   return header;
 }
 
-void ApplyHeader(Scanner& in, const Header& header, Module& module) {
+void ApplyHeader(const Header& header, Module& module, ReportFault fail) {
   module.name = header.name;
-  if (header.entry_layout.has_value()) ApplyEntryLayout(in, *header.entry_layout, *module.entry);
-  if (!header.donors.empty()) ApplyDonors(in, header.donors, module);
+  if (header.entry_layout.has_value()) ApplyEntryLayout(fail, *header.entry_layout, *module.entry);
+  if (!header.donors.empty()) ApplyDonors(fail, header.donors, module);
 }
 
 }  // namespace tensord::hlo

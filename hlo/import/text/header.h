@@ -1,6 +1,8 @@
 // The HloModule line: what it says of the entry's layouts and of donation.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,7 +34,8 @@ struct Header {
 // The line is optional.
 Header ReadHeader(Scanner& in, const ProgramLimits& limits);
 
-// Once the entry is read. Errors go to the scanner.
-void ApplyHeader(Scanner& in, const Header& header, Module& module);
+using ReportFault = absl::FunctionRef<void(Scanner::Position, const std::string& message)>;
+// Once the entry is read.
+void ApplyHeader(const Header& header, Module& module, ReportFault fail);
 
 }  // namespace tensord::hlo

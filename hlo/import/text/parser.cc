@@ -52,7 +52,11 @@ class Parser {
       if (computation->root != nullptr) continue;
       in_.Fail(name.data(), absl::StrCat("there is no computation '", Excerpt(name), "'"));
     }
-    if (in_.ok()) ApplyHeader(in_, header, module_);
+    if (in_.ok()) {
+      ApplyHeader(header, module_, [&](Scanner::Position where, const std::string& message) {
+        in_.Fail(where, message);
+      });
+    }
     if (!in_.ok()) return in_.status();
     return std::move(module_);
   }

@@ -96,9 +96,15 @@ TEST(StableHlo, HostTransfersKeepTheirChannelsAndData) {
   EXPECT_EQ(received.shape.ToString(), "((f16[3]), token[])");
 }
 
+TEST(StableHlo, OpenSizesMustBeGiven) {
+  EXPECT_THAT(ErrorOf(Artifact("refused_dynamic_shape")),
+              testing::AllOf(HasSubstr("INVALID_ARGUMENT"), HasSubstr("argument_sizes")));
+  const Module module = ReadProgram(Artifact("refused_dynamic_shape"), {}, {{{7}}}).value();
+  EXPECT_EQ(module.entry->root->dims(), Dims{7});
+}
+
 TEST(StableHlo, RefusesByName) {
   const std::pair<const char*, const char*> cases[] = {
-      {"refused_dynamic_shape", "a dynamic shape is not supported"},
       {"refused_partitions", "several devices (mhlo.num_partitions is 2)"},
       {"refused_collective", "a collective over several devices"},
       {"refused_outfeed", "vhlo.outfeed_v1 in 'main' (jit(f)/report)"},

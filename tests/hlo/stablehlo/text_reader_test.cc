@@ -179,8 +179,8 @@ TEST(StableHloText, ErrorsGiveTheLineAndTheCause) {
 TEST(StableHloText, NamesWhatIsLacking) {
   ExpectLinesRefused(StatusCode::kUnimplemented, {
       {"%0 = arith.negf %x : tensor<2xf32>", "line 2, column 3: arith.negf: an op from outside StableHLO"},
-      {"%0 = chlo.zeta %x, %x : tensor<2xf32>, tensor<2xf32> -> tensor<2xf32>", "jax.export"},
-      {"%0 = stablehlo.convert %x : (tensor<2xf32>) -> tensor<?xf32>", "a dynamic shape"},
+      {"%0 = chlo.broadcast_zeta %x, %x : tensor<2xf32>, tensor<2xf32> -> tensor<2xf32>", "jax.export"},
+      {"%0 = stablehlo.reshape %x : (tensor<2xf32>) -> tensor<?xf32>", "a dynamic shape"},
       {"%0 = stablehlo.convert %x : (tensor<2xf32>) -> tensor<2x!quant.uniform<i8:f32, 0.5>>", "quant.uniform"},
       {"%c = stablehlo.constant dense_resource<weights> : tensor<9xf32>", "an MLIR resource"},
   });
