@@ -147,6 +147,7 @@ class Device {
                                                            QuotaCheck check = QuotaCheck::kNew) = 0;
   // Held by live Memory and Programs, without what is pooled.
   virtual int64_t memory_used_bytes() const = 0;
+  virtual int64_t memory_peak_bytes() const { return 0; }
   // Adds to that, for something else that takes or gives back the same memory.
   virtual void CountOthersUse(int64_t /*bytes*/) {}
   // Gives pooled memory back to the system.

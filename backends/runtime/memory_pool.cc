@@ -63,6 +63,11 @@ int64_t MemoryPool::used_bytes() const {
   return used_bytes_;
 }
 
+int64_t MemoryPool::peak_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return std::max(peak_used_bytes_, used_bytes_);
+}
+
 void MemoryPool::CountOthersUse(int64_t bytes) {
   const std::lock_guard lock(mutex_);
   used_bytes_ += bytes;

@@ -54,6 +54,7 @@ class MemoryPool {
   absl::StatusOr<std::unique_ptr<Memory>> Allocate(int64_t bytes, MemoryAccount* account,
                                                    QuotaCheck check = QuotaCheck::kNew);
   int64_t used_bytes() const;
+  int64_t peak_bytes() const;
   void CountOthersUse(int64_t bytes);
   void Trim();
   void TrimUnused();

@@ -41,7 +41,9 @@ absl::StatusOr<Loaded> PooledDevice::Load(std::shared_ptr<const Plan> plan,
     return LoadPlan(std::move(plan), account);
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("the daemon ran out of host memory while loading a program on ", info_.name));
+        absl::StrCat("the daemon ran out of host memory, or of mappings (vm.max_map_count), while "
+                     "loading a program on ",
+                     info_.name));
   }
 }
 

@@ -29,6 +29,7 @@ class PooledDevice : public Device {
     return pool_.Allocate(bytes, account, check);
   }
   int64_t memory_used_bytes() const override { return pool_.used_bytes(); }
+  int64_t memory_peak_bytes() const override { return pool_.peak_bytes(); }
   void CountOthersUse(int64_t bytes) override { pool_.CountOthersUse(bytes); }
   void Trim() override { pool_.Trim(); }
   void TrimUnused() override { pool_.TrimUnused(); }

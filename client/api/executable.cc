@@ -126,13 +126,24 @@ absl::StatusOr<RemoteExecution> StartRun(const RemoteProgram* program,
   v1::Request request;
   TD_RETURN_IF_ERROR(PrepareRequest(program, arguments, options, call, *request.mutable_execute()));
   Connection& connection = program->connection();
-  RemoteExecution run{.cluster = program->cluster,
-                      .reply = options.profile ? std::make_shared<v1::Reply>() : nullptr};
-  TD_ASSIGN_OR_RETURN(run.done, connection.Start(request, std::nullopt, run.reply));
+  const Signature& signature = program->info.signature;
+  CallbackOrder& order = program->cluster->callback_order();
+  const CallbackOrder::Line line = {program->device.name, ThreadQueue()};
+  const bool detaches =
+      options.detach_sends && !signature.channels.empty() && !order.is_far_behind();
+  request.mutable_execute()->set_detach_sends(detaches);
+  const auto reply = options.profile || detaches ? std::make_shared<v1::Reply>() : nullptr;
+  SentExecution sent = {.reply = detaches ? reply : nullptr, .after = order.Last(line)};
+  RemoteExecution run{.cluster = program->cluster, .reply = options.profile ? reply : nullptr};
+  TD_ASSIGN_OR_RETURN(run.done, connection.Start(request, std::nullopt, reply));
   results = ResultsOf(*program, request.execute());
-  if (const Signature& signature = program->info.signature; !signature.channels.empty()) {
-    TD_RETURN_IF_ERROR(ServeCallbacks(connection.shared_link(), request.id(), run.done, signature,
-                                      std::move(options), program->cluster->callback_times()));
+  if (!signature.channels.empty()) {
+    sent.id = request.id();
+    sent.done = run.done;
+    TD_ASSIGN_OR_RETURN(run.done,
+                        ServeCallbacks(connection.shared_link(), std::move(sent), signature,
+                                       std::move(options), program->cluster->callback_times()));
+    if (detaches) order.Append(line, run.done);
   }
   program->device.pacer->Count(program->time);
   return run;

@@ -1,4 +1,5 @@
 td_library(td_pjrt PRECOMPILE <future>)
+td_messages_of(td_pjrt xspace.proto)
 target_link_libraries(td_pjrt PUBLIC td_client PRIVATE td_messages)  # For Protocol Buffers.
 
 add_library(tensord_pjrt MODULE main.cc)

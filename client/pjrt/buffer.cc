@@ -5,21 +5,24 @@
 #include "client/link/process.h"
 #include "client/pjrt/event.h"
 #include "client/pjrt/table.h"
+#include "client/pjrt/trace.h"
 #include "client/pjrt/values.h"
 #include "core/array/packing.h"
 #include "core/base/status_macros.h"
 
 namespace tensord::pjrt {
 
-PluginBuffer::PluginBuffer(PluginDevice& device, Tensor tensor, std::shared_ptr<const Shape> shape,
+PluginBuffer::PluginBuffer(PluginMemory& memory, Tensor tensor, std::shared_ptr<const Shape> shape,
                            std::shared_ptr<SharedReadiness> readiness)
-    : device_(device),
+    : memory_(memory),
       shape_(shape != nullptr ? std::move(shape) : std::make_shared<Shape>(tensor.shape())),
       readiness_(std::move(readiness)),
       tensor_(std::move(tensor)) {}
 
 PluginBuffer::PluginBuffer(PluginDevice& device, Token token)
-    : device_(device), shape_(std::make_shared<Shape>(Shape::Token())), token_(std::move(token)) {}
+    : memory_(device.memory),
+      shape_(std::make_shared<Shape>(Shape::Token())),
+      token_(std::move(token)) {}
 
 absl::Status PluginBuffer::CheckHoldsTensor() const {
   if (tensor_) return {};
@@ -70,6 +73,15 @@ namespace {
 
 void DeleteBuffer(abi::BufferDelete& args) { args.object->Delete(); }
 
+void GetReadyEvent(abi::BufferReadyEvent& args) {
+  const Event ready = args.object->Ready();
+  if (const std::shared_ptr<Trace> trace = Trace::Current()) {
+    trace->Add(Trace::Track::kWaits, "wait for " + args.object->shape().ToString(), Trace::Now(),
+               ready);
+  }
+  args.answer = new PluginEvent{ready, args.object->printing()};
+}
+
 absl::Status RefuseToShareMemory(abi::BufferIncreaseExternalReferenceCount& /*args*/) {
   return absl::UnimplementedError(
       "a tensord array is in the server's memory, which DLPack cannot share; copy it with "
@@ -93,9 +105,8 @@ void AddBuffers(Table& table) {
   table.Answer<abi::BufferOnDeviceSizeInBytes>(
       [](Buffer buffer) { return buffer.token() ? 0 : DeviceBytes(buffer.shape()); });
   table.Answer<abi::BufferDevice>([](Buffer buffer) { return &buffer.device(); });
-  table.Answer<abi::BufferMemory>([](Buffer buffer) { return &buffer.device().memory; });
-  table.Answer<abi::BufferReadyEvent>(
-      [](Buffer buffer) { return new PluginEvent{buffer.Ready()}; });
+  table.Answer<abi::BufferMemory>([](Buffer buffer) { return &buffer.memory(); });
+  table.Handle<abi::BufferReadyEvent, GetReadyEvent>();
   // The data has no address in this process. The Python package names buffers by this one.
   table.Answer<abi::BufferUnsafePointer>([](Buffer buffer) { return &buffer; });
 }

@@ -24,6 +24,8 @@ struct Token {
 struct SharedReadiness {
   std::mutex mutex;
   std::optional<Event> event;
+  // A value is not read until what was printed on the way to it has appeared.
+  std::weak_ptr<HostCallbacks> printing;
 };
 
 // It holds the only copy of its tensor between calls, so that donation needs no duplicate.
@@ -31,11 +33,12 @@ struct SharedReadiness {
 class PluginBuffer {
  public:
   // `shape`, if given, is the tensor's, and saves a copy of it.
-  PluginBuffer(PluginDevice& device, Tensor tensor, std::shared_ptr<const Shape> shape = nullptr,
+  PluginBuffer(PluginMemory& memory, Tensor tensor, std::shared_ptr<const Shape> shape = nullptr,
                std::shared_ptr<SharedReadiness> readiness = nullptr);
   PluginBuffer(PluginDevice& device, Token token);
 
-  PluginDevice& device() const { return device_; }
+  PluginMemory& memory() const { return memory_; }
+  PluginDevice& device() const { return *memory_.device; }
   const Shape& shape() const { return *shape_; }
   const std::optional<Token>& token() const { return token_; }
 
@@ -44,6 +47,9 @@ class PluginBuffer {
   absl::StatusOr<Argument> AsArgument(bool donated) const;
 
   Event Ready() const;
+  std::weak_ptr<HostCallbacks> printing() const {
+    return readiness_ == nullptr ? std::weak_ptr<HostCallbacks>() : readiness_->printing;
+  }
   void Delete();
   bool deleted() const;
   void KeepUntilDestroyed(std::shared_ptr<void> object);
@@ -51,7 +57,7 @@ class PluginBuffer {
  private:
   absl::Status CheckHoldsTensor() const;
 
-  PluginDevice& device_;
+  PluginMemory& memory_;
   const std::shared_ptr<const Shape> shape_;
   const std::optional<Token> token_;
   const std::shared_ptr<SharedReadiness> readiness_;  // May be null.

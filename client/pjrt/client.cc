@@ -73,7 +73,7 @@ PluginClient::PluginClient(const Client& client) {
   for (const DeviceInfo& info : infos) {
     owned_.push_back(std::make_unique<PluginDevice>(client, info, owned_.size()));
     devices_.push_back(owned_.back().get());
-    memories_.push_back(&owned_.back()->memory);
+    std::ranges::copy(owned_.back()->memories, std::back_inserter(memories_));
   }
   const std::lock_guard lock(GetLiveClients().mutex);
   GetLiveClients().list.push_back(this);

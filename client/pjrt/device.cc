@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/pjrt/compile_hints.h"
 #include "client/pjrt/interpreter_lock.h"
 #include "client/pjrt/interrupts.h"
 #include "client/pjrt/table.h"
@@ -14,8 +15,6 @@
 
 namespace tensord::pjrt {
 namespace {
-
-thread_local bool thread_is_compiling = false;
 
 void* GetUserData(PluginMemory* memory, const void* key) {
   const std::lock_guard lock(memory->mutex);
@@ -43,7 +42,8 @@ void GetDescriptionAttributes(abi::DeviceDescriptionAttributes& args) {
 }
 
 absl::StatusOr<DeviceInfo> CurrentInfo(const PluginDevice& device) {
-  if (thread_is_compiling) return device.info;
+  // JAX asks before every compile, only to learn the limit, and that must not cost a round trip.
+  if (compile_hints != nullptr) return device.info;
   const UnlockedInterpreter unlocked;
   const InterruptibleCall call;
   TD_ASSIGN_OR_RETURN(const auto devices, device.client.ListDevices(call.options()));
@@ -56,6 +56,7 @@ absl::Status GetMemoryStats(abi::DeviceMemoryStats& args) {
   TD_ASSIGN_OR_RETURN(const DeviceInfo info, CurrentInfo(*args.object));
   abi::ClearAnswers(args);
   args.bytes_in_use = info.memory_used_bytes;
+  args.peak_bytes_in_use = {info.memory_peak_bytes, true};
   args.bytes_limit = {info.memory_limit_bytes, true};
   return {};
 }
@@ -73,9 +74,10 @@ void AddDescriptions(Table& table) {
 void AddMemories(Table& table) {
   using Memory = const PluginMemory&;
   const auto label = [](Memory memory) { return abi::Text(memory.device->label); };
-  table.Answer<abi::MemoryId>([](Memory memory) { return memory.device->id; });
-  table.Answer<abi::MemoryKind>([](Memory) { return kMemoryKind; });
-  table.Constant<abi::MemoryKindId, 0>();
+  table.Answer<abi::MemoryId>(
+      [](Memory memory) { return memory.device->id * std::ssize(kMemoryKinds) + memory.kind; });
+  table.Answer<abi::MemoryKind>([](Memory memory) { return kMemoryKinds[memory.kind]; });
+  table.Answer<abi::MemoryKindId>([](Memory memory) { return memory.kind; });
   table.Answer<abi::MemoryDebugString>(label);
   table.Answer<abi::MemoryToString>(label);
   table.Answer<abi::MemoryAddressableByDevices>([](Memory m) { return std::span(m.device->self); });
@@ -83,9 +85,8 @@ void AddMemories(Table& table) {
 
 }  // namespace
 
-void SetCompiling(bool compiling) { thread_is_compiling = compiling; }
-
-PluginMemory::PluginMemory(PluginDevice* owner) : methods(&kMemoryMethods), device(owner) {}
+PluginMemory::PluginMemory(PluginDevice* owner, int kind_index)
+    : methods(&kMemoryMethods), device(owner), kind(kind_index) {}
 
 PluginDevice::PluginDevice(Client session, DeviceInfo device_info, int number)
     : client(std::move(session)),
@@ -94,8 +95,7 @@ PluginDevice::PluginDevice(Client session, DeviceInfo device_info, int number)
       label(absl::StrCat("tensord:", info.name)),
       description(absl::StrFormat("TensordDevice(id=%d, name=%s)", id, info.name)),
       attributes{Named("name", info.name), Named("backend", info.backend),
-                 Named("server", info.server)},
-      memory(this) {}
+                 Named("server", info.server)} {}
 
 void AddDevices(Table& table) {
   using Device = PluginDevice&;

@@ -1,4 +1,4 @@
-// A remote device, and its one memory.
+// A remote device, and its memories.
 #pragma once
 
 #include <map>
@@ -13,13 +13,18 @@
 
 namespace tensord::pjrt {
 
-inline constexpr std::string_view kMemoryKind = "device";
+// All three are the device's own. The daemon moves what is not in use to its host by itself, when
+// the device is short.
+inline constexpr std::string_view kMemoryKinds[] = {"device", "pinned_host", "unpinned_host"};
+
+class HostCallbacks;
 
 struct PluginMemory {
-  explicit PluginMemory(PluginDevice* owner);
+  PluginMemory(PluginDevice* owner, int kind_index);
 
   const abi::MemoryMethods* const methods;  // Callers look for it here, at the start.
   PluginDevice* const device;
+  const int kind;
   std::mutex mutex;
   std::map<const void*, std::shared_ptr<void>> user_data;
 };
@@ -34,16 +39,16 @@ struct PluginDevice {
   const std::string label;        // Python's str().
   const std::string description;  // Python's repr().
   const std::vector<abi::NamedValue> attributes;
-  PluginMemory memory;
+  PluginMemory memory{this, 0};
+  PluginMemory pinned_host{this, 1};
+  PluginMemory unpinned_host{this, 2};
+  // Of the latest execution that does not wait for its callbacks.
+  std::mutex printing_mutex;
+  std::weak_ptr<HostCallbacks> printing;
 
   // For callers who want lists.
   PluginDevice* const self[1] = {this};
-  PluginMemory* const memories[1] = {&memory};
+  PluginMemory* const memories[3] = {&memory, &pinned_host, &unpinned_host};
 };
-
-// JAX asks for a device's memory statistics before every compile, only to learn the limit, and that
-// must not cost a round trip. While this is set, the calling thread gets the figures from when the
-// client connected.
-void SetCompiling(bool compiling);
 
 }  // namespace tensord::pjrt

@@ -9,6 +9,7 @@
 #include "client/pjrt/interrupts.h"
 #include "client/pjrt/placement.h"
 #include "client/pjrt/table.h"
+#include "client/pjrt/trace.h"
 #include "client/pjrt/values.h"
 #include "core/base/status_macros.h"
 
@@ -16,6 +17,8 @@ namespace tensord::pjrt {
 namespace {
 
 constexpr std::string_view kProgramFormat = "mlir";
+
+thread_local std::weak_ptr<const CompiledProgram> last_asked_program;
 
 // Like Shape::Leaves, but it keeps tokens.
 void Flatten(const Shape& shape, std::vector<Shape>& values) {
@@ -42,10 +45,15 @@ absl::Status CompileProgram(abi::ClientCompile& args) {
   if (deterministic) options.backend_options["deterministic"] = "true";
   std::string code(args.program->code, args.program->code_size);
   const InterruptibleCall call;
+  const Trace::Time start = Trace::Now();
   TD_ASSIGN_OR_RETURN(Executable executable,
                       device->client.Compile(code, options, device->info.name, call.options()));
-  args.executable = new PluginExecutable{
-      std::make_shared<CompiledProgram>(*device, std::move(executable), std::move(code))};
+  if (const std::shared_ptr<Trace> trace = Trace::Current()) {
+    trace->Add(Trace::Track::kCompiles, "compile " + executable.signature().name, start);
+  }
+  args.executable = new PluginExecutable{std::make_shared<CompiledProgram>(
+      *device, std::move(executable), std::move(code), options,
+      compile_hints != nullptr ? *compile_hints : CompileHints())};
   return {};
 }
 
@@ -112,10 +120,27 @@ void AddLoadedExecutables(Table& table) {
 
 }  // namespace
 
-ValueList::ValueList(std::vector<Shape> values)
+absl::StatusOr<std::string> OptimizedTextOfLastAsked() {
+  const std::shared_ptr<const CompiledProgram> program =
+      std::exchange(last_asked_program, {}).lock();
+  if (program == nullptr) return "";
+  CompileOptions options = program->options;
+  options.dump = true;
+  const InterruptibleCall call;
+  TD_ASSIGN_OR_RETURN(const Executable again,
+                      program->device.client.Compile(program->code, options,
+                                                     program->device.info.name, call.options()));
+  return again.info().optimized_hlo;
+}
+
+ValueList::ValueList(std::vector<Shape> values, abi::List<char> given_memories)
     : shapes(std::move(values)),
-      memory_kinds(size(), kMemoryKind.data()),
-      memory_kind_sizes(size(), kMemoryKind.size()) {
+      memories(given_memories.items().begin(), given_memories.items().end()) {
+  memories.resize(size());
+  for (const int memory : memories) {
+    memory_kinds.push_back(kMemoryKinds[memory].data());
+    memory_kind_sizes.push_back(kMemoryKinds[memory].size());
+  }
   for (const Shape& shape : shapes) {
     types.push_back(ToPjrtType(shape));
     dims.insert(dims.end(), shape.dims().begin(), shape.dims().end());
@@ -125,12 +150,16 @@ ValueList::ValueList(std::vector<Shape> values)
   }
 }
 
-CompiledProgram::CompiledProgram(PluginDevice& place, Executable compiled, std::string source)
+CompiledProgram::CompiledProgram(PluginDevice& place, Executable compiled, std::string source,
+                                 CompileOptions given_options, const CompileHints& hints)
     : device(place),
       executable(std::move(compiled)),
       code(std::move(source)),
-      parameters(Flattened(Shape::Tuple(executable.signature().parameters))),
-      results(Flattened(executable.signature().result)),
+      options(std::move(given_options)),
+      only_prints(hints.only_prints),
+      parameters(Flattened(Shape::Tuple(executable.signature().parameters)),
+                 hints.parameter_memories),
+      results(Flattened(executable.signature().result), hints.result_memories),
       result_shapes(std::make_shared<std::vector<Shape>>(results.shapes)),
       pure(executable.signature().channels.empty() && !results.shapes.empty() &&
            std::ranges::all_of(results.shapes, &Shape::is_array)),
@@ -159,8 +188,10 @@ void AddExecutables(Table& table) {
   table.Constant<abi::ExecutableNumReplicas, 1>();
   table.Constant<abi::ExecutableNumPartitions, 1>();
   table.Answer<abi::ExecutableNumOutputs>([](Compiled e) { return e.program->results.size(); });
-  table.Answer<abi::ExecutableSizeOfGeneratedCodeInBytes>(
-      [](Compiled e) { return e.program->executable.info().statistics.constant_bytes; });
+  table.Answer<abi::ExecutableSizeOfGeneratedCodeInBytes>([](Compiled e) {
+    last_asked_program = e.program;
+    return e.program->executable.info().statistics.constant_bytes;
+  });
   table.Answer<abi::ExecutableOutputElementTypes>(
       [](Compiled e) { return std::span(e.program->results.types); });
   table.Handle<abi::ExecutableOutputDimensions, GetOutputDimensions>();

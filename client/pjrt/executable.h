@@ -1,11 +1,14 @@
 // A compiled program, and what PJRT asks about it.
 #pragma once
 
+#include <absl/status/statusor.h>
+
 #include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "client/pjrt/compile_hints.h"
 #include "client/pjrt/device.h"
 #include "tensord/executable.h"
 
@@ -13,7 +16,7 @@ namespace tensord::pjrt {
 
 // A program's parameters or its results, tokens included, in the forms that callers want.
 struct ValueList {
-  explicit ValueList(std::vector<Shape> values);
+  ValueList(std::vector<Shape> values, abi::List<char> given_memories);
   ValueList(const ValueList&) = delete;
   ValueList& operator=(const ValueList&) = delete;
 
@@ -24,17 +27,21 @@ struct ValueList {
   std::vector<int64_t> dims;
   std::vector<size_t> ranks;
   std::vector<const Layout*> layouts;
+  std::vector<int> memories;  // Indices into kMemoryKinds.
   std::vector<const char*> memory_kinds;
   std::vector<size_t> memory_kind_sizes;
   int64_t bytes = 0;
 };
 
 struct CompiledProgram {
-  CompiledProgram(PluginDevice& place, Executable compiled, std::string source);
+  CompiledProgram(PluginDevice& place, Executable compiled, std::string source,
+                  CompileOptions given_options, const CompileHints& hints);
 
   PluginDevice& device;
   const Executable executable;
   const std::string code;  // As it was received.
+  const CompileOptions options;
+  const bool only_prints;
   const ValueList parameters;
   const ValueList results;
   // For buffers to share, without keeping the program loaded.
@@ -50,5 +57,9 @@ struct PluginExecutable {
   const std::shared_ptr<const CompiledProgram> program;
   std::atomic<bool> deleted = false;
 };
+
+// PJRT has no way to give XLA a text that it cannot parse. So Python asks an executable for the
+// size of its code, and then this for the optimised HLO of the one that this thread asked last.
+absl::StatusOr<std::string> OptimizedTextOfLastAsked();
 
 }  // namespace tensord::pjrt

@@ -15,6 +15,7 @@
 #include "client/pjrt/interrupts.h"
 #include "client/pjrt/signal_relay.h"
 #include "client/pjrt/table.h"
+#include "client/pjrt/trace.h"
 #include "core/base/status_macros.h"
 #include "tensord/execution.h"
 
@@ -85,15 +86,37 @@ ExecuteOptions ServedBy(const std::shared_ptr<HostCallbacks>& callbacks) {
 absl::StatusOr<Launched> TryToLaunch(const ExecuteArgs& args, const CallOptions& call) {
   const CompiledProgram& program = *args.object->program;
   TD_ASSIGN_OR_RETURN(const std::vector<Argument> arguments, GatherArguments(args, call));
-  if (program.pure) {
+  const std::shared_ptr<Trace> trace = Trace::Current();
+  if (program.pure && trace == nullptr) {
     TD_ASSIGN_OR_RETURN(auto results, program.executable.Execute(arguments, call));
     return Launched{std::move(results)};
   }
   const auto callbacks = std::make_shared<HostCallbacks>(*args.options);
+  ExecuteOptions options = ServedBy(callbacks);
+  options.detach_sends = program.only_prints;
+  options.profile = trace != nullptr;
   TD_ASSIGN_OR_RETURN(Execution execution,
-                      program.executable.Start(arguments, ServedBy(callbacks), call));
+                      program.executable.Start(arguments, std::move(options), call));
+  std::vector<Tensor> results = std::exchange(execution.results, {});
+  if (trace != nullptr)
+    trace->Add(program.device, program.executable.signature().name, execution, call);
+  if (program.pure) return Launched{std::move(results)};
   NoteEffects(program.device.id, execution.Done());
-  return Launched{std::move(execution.results), PluginEvent{execution.Done(), callbacks}};
+  if (program.only_prints) {
+    const std::lock_guard lock(program.device.printing_mutex);
+    program.device.printing = callbacks;
+  }
+  return Launched{std::move(results), PluginEvent{execution.Done(), callbacks}};
+}
+
+// Null if the results need none.
+std::shared_ptr<SharedReadiness> ReadinessOf(const Launched& run, PluginDevice& device) {
+  const std::lock_guard lock(device.printing_mutex);
+  if (run.results.size() <= 1 && device.printing.expired()) return nullptr;
+  auto readiness = std::make_shared<SharedReadiness>();
+  // What a callback queues goes ahead of the program that is printing.
+  if (client::ThreadQueue() == 0) readiness->printing = device.printing;
+  return readiness;
 }
 
 // Python raises KeyboardInterrupt in the right place only after a jitted call that succeeds. So an
@@ -119,13 +142,14 @@ absl::Status ExecuteProgram(ExecuteArgs& args) {
   const CompiledProgram& program = *args.object->program;
   PluginDevice& device = program.device;
   auto tensor = run.results.begin();
-  const auto readiness = run.results.size() > 1 ? std::make_shared<SharedReadiness>() : nullptr;
+  const auto readiness = ReadinessOf(run, device);
   for (size_t i = 0; i < program.results.size(); ++i) {
     const Shape& shape = (*program.result_shapes)[i];
-    args.results[0][i] = shape.is_token()
-                             ? new PluginBuffer(device, Token{*run.done.event, &device})
-                             : new PluginBuffer(device, std::move(*tensor++),
-                                                {program.result_shapes, &shape}, readiness);
+    args.results[0][i] =
+        shape.is_token()
+            ? new PluginBuffer(device, Token{*run.done.event, &device})
+            : new PluginBuffer(*device.memories[program.results.memories[i]], std::move(*tensor++),
+                               {program.result_shapes, &shape}, readiness);
   }
   if (args.done != nullptr) args.done[0] = new PluginEvent(std::move(run.done));
   return {};

@@ -9,6 +9,7 @@
 #include "client/pjrt/buffer.h"
 #include "client/pjrt/client.h"
 #include "client/pjrt/event.h"
+#include "client/pjrt/executable.h"
 #include "client/pjrt/host_callbacks.h"
 #include "client/pjrt/interpreter_lock.h"
 #include "client/pjrt/interrupts.h"
@@ -122,6 +123,16 @@ PluginError* StoreEntryPoint(StoreCall* args) {
   });
 }
 
+// It stays valid until this thread asks again.
+PluginError* GetOptimizedText(abi::Text* answer) {
+  return Guarded([&]() -> absl::Status {
+    thread_local std::string text;
+    TD_ASSIGN_OR_RETURN(text, OptimizedTextOfLastAsked());
+    *answer = text;
+    return {};
+  });
+}
+
 void CloseSessions() {
   for (const Client& session : PluginClient::Sessions()) session.Close();
 }
@@ -147,7 +158,10 @@ struct PythonExtension {
   };
   void (*stop_callbacks)() = HostCallbacks::StopAll;
   void (*close_sessions)() = CloseSessions;
-  void (*set_compiling)(bool) = SetCompiling;
+  void (*set_compile_hints)(const CompileHints*) = [](const CompileHints* hints) {
+    compile_hints = hints;
+  };
+  PluginError* (*optimized_text)(abi::Text*) = GetOptimizedText;
   void (*use_interpreter_lock)(InterpreterLock) = [](InterpreterLock lock) {
     static const InterpreterLock kept = lock;
     UnlockedInterpreter::Use(&kept);

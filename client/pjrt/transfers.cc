@@ -14,6 +14,7 @@
 #include "client/pjrt/interpreter_lock.h"
 #include "client/pjrt/interrupts.h"
 #include "client/pjrt/table.h"
+#include "client/pjrt/trace.h"
 #include "client/pjrt/values.h"
 #include "core/base/status_macros.h"
 
@@ -86,23 +87,30 @@ absl::StatusOr<HostArray> ToHostArray(const Shape& shape, const void* data,
   return HostArray{shape, owner->bytes(), StridedView::Of(owner->shape()), owner};
 }
 
-absl::StatusOr<PluginBuffer*> Upload(PluginDevice& device, const Shape& shape, const void* data,
+absl::StatusOr<PluginBuffer*> Upload(PluginMemory& memory, const Shape& shape, const void* data,
                                      abi::List<int64_t> byte_strides) {
+  PluginDevice& device = *memory.device;
   if (shape.is_token()) return new PluginBuffer(device, Token{Event(), &device});
   if (std::optional<Tensor> tensor = ClaimTensor(data)) {
-    return new PluginBuffer(device, *std::move(tensor));
+    return new PluginBuffer(memory, *std::move(tensor));
   }
+  const std::shared_ptr<Trace> trace = Trace::Current();
+  const Trace::Time start = trace != nullptr ? Trace::Now() : Trace::Time();
   TD_ASSIGN_OR_RETURN(HostArray array, ToHostArray(shape, data, byte_strides));
   const InterruptibleCall call;
   TD_ASSIGN_OR_RETURN(Tensor tensor,
                       device.client.Upload(std::move(array), device.info.name, call.options()));
-  return new PluginBuffer(device, std::move(tensor));
+  if (trace != nullptr) {
+    const client::InsideLibrary no_waiting_for_room;
+    trace->Add(Trace::Track::kUploads, "upload " + shape.ToString(), start, tensor.Ready());
+  }
+  return new PluginBuffer(memory, std::move(tensor));
 }
 
 // A new buffer's place is given as a memory, as a device, or not at all.
-PluginDevice& Destination(const abi::ClientBufferFromHostBuffer& args) {
-  if (args.memory != nullptr) return *args.memory->device;
-  return args.device != nullptr ? *args.device : *args.object->devices()[0];
+PluginMemory& Destination(const abi::ClientBufferFromHostBuffer& args) {
+  if (args.memory != nullptr) return *args.memory;
+  return (args.device != nullptr ? args.device : args.object->devices()[0])->memory;
 }
 
 absl::Status BufferFromHost(abi::ClientBufferFromHostBuffer& args) {
@@ -126,12 +134,17 @@ absl::Status BufferToHost(abi::BufferToHostBuffer& args) {
   }
   // JAX holds the GIL here, and a full queue may drain only through callbacks, which need it.
   const client::InsideLibrary no_waiting_for_room;
-  args.done =
-      new PluginEvent{tensor.DownloadInto({args.destination, std::min(args.size, size)}, layout)};
+  const Event done = tensor.DownloadInto({args.destination, std::min(args.size, size)}, layout);
+  if (const std::shared_ptr<Trace> trace = Trace::Current()) {
+    trace->Add(Trace::Track::kDownloads, "download " + tensor.shape().ToString(), Trace::Now(),
+               done);
+  }
+  args.done = new PluginEvent{done, args.object->printing()};
   return {};
 }
 
-absl::StatusOr<PluginBuffer*> CopyBuffer(const PluginBuffer& buffer, PluginDevice& device) {
+absl::StatusOr<PluginBuffer*> CopyBuffer(const PluginBuffer& buffer, PluginMemory& memory) {
+  PluginDevice& device = *memory.device;
   if (buffer.token()) return new PluginBuffer(device, *buffer.token());
   TD_ASSIGN_OR_RETURN(const Tensor tensor, buffer.Get());
   const UnlockedInterpreter unlocked;
@@ -141,16 +154,16 @@ absl::StatusOr<PluginBuffer*> CopyBuffer(const PluginBuffer& buffer, PluginDevic
     TD_RETURN_IF_ERROR(WaitWithoutCancelling(buffer.Ready(), call.options()));
   }
   TD_ASSIGN_OR_RETURN(Tensor copy, tensor.CopyTo(device.info.name, call.options()));
-  return new PluginBuffer(device, std::move(copy));
+  return new PluginBuffer(memory, std::move(copy));
 }
 
 absl::Status CopyToDevice(abi::BufferCopyToDevice& args) {
-  TD_ASSIGN_OR_RETURN(args.copy, CopyBuffer(*args.object, *args.destination));
+  TD_ASSIGN_OR_RETURN(args.copy, CopyBuffer(*args.object, args.destination->memory));
   return {};
 }
 
 absl::Status CopyToMemory(abi::BufferCopyToMemory& args) {
-  TD_ASSIGN_OR_RETURN(args.copy, CopyBuffer(*args.object, *args.destination->device));
+  TD_ASSIGN_OR_RETURN(args.copy, CopyBuffer(*args.object, *args.destination));
   return {};
 }
 

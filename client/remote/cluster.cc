@@ -125,7 +125,8 @@ DeviceInfo MakeDeviceInfo(const v1::Device& proto, const RemoteDevice& device) {
                   .server = device.connection->link().endpoint().name,
                   .memory_limit_bytes = proto.memory_limit_bytes(),
                   .memory_used_bytes = proto.memory_used_bytes(),
-                  .compute_units = proto.compute_units()};
+                  .compute_units = proto.compute_units(),
+                  .memory_peak_bytes = proto.memory_peak_bytes()};
   for (const int type : proto.element_types()) {
     // A newer daemon may have types that this client cannot name.
     if (v1::ElementType_IsValid(type)) info.element_types.push_back(static_cast<ElementType>(type));

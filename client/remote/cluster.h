@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "client/remote/callback_order.h"
 #include "client/remote/connection.h"
 #include "client/remote/pacer.h"
 #include "tensord/client.h"
@@ -37,6 +38,7 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
 
   const std::vector<std::unique_ptr<Connection>>& connections() const { return connections_; }
   const std::shared_ptr<CallbackTimes>& callback_times() const { return callback_times_; }
+  CallbackOrder& callback_order() { return callback_order_; }
   // Those that are visible.
   const std::vector<DeviceInfo>& devices() const { return infos_; }
   const std::string& default_device() const { return default_device_; }
@@ -59,6 +61,7 @@ class Cluster : public std::enable_shared_from_this<Cluster> {
   std::vector<RemoteDevice> devices_;
   std::vector<DeviceInfo> infos_;
   std::string default_device_;
+  CallbackOrder callback_order_;
   const std::shared_ptr<CallbackTimes> callback_times_ = std::make_shared<CallbackTimes>();
 };
 

@@ -45,48 +45,75 @@ bool HasEnded(const v1::ExchangeReply& reply) {
 
 class CallbackRunner : public std::enable_shared_from_this<CallbackRunner> {
  public:
-  CallbackRunner(std::shared_ptr<SessionLink> link, uint64_t execution,
-                 std::shared_ptr<const Pending> done, std::vector<Channel> channels,
-                 ExecuteOptions options, std::shared_ptr<CallbackTimes> times)
+  CallbackRunner(std::shared_ptr<SessionLink> link, SentExecution execution,
+                 std::vector<Channel> channels, ExecuteOptions options,
+                 std::shared_ptr<CallbackTimes> times)
       : link_(std::move(link)),
-        execution_(execution),
-        done_(std::move(done)),
+        execution_(std::move(execution)),
+        done_(is_detached() ? std::make_shared<Pending>(link_) : execution_.done),
         channels_(std::move(channels)),
         options_(std::move(options)),
         times_(std::move(times)) {}
 
-  absl::Status Begin() {
+  absl::StatusOr<std::shared_ptr<Pending>> Begin() {
+    if (is_detached()) {
+      done_->StopAwaitingReply();
+      done_->SetAbort([weak = weak_from_this()](const absl::Status& reason) {
+        if (const auto self = weak.lock()) self->Abort(reason);
+      });
+    }
     v1::Request request = NewExchange();
     const auto on_reply = [self = shared_from_this()](const absl::StatusOr<v1::Reply*>& reply) {
-      if (reply.ok() && !HasEnded((*reply)->exchange())) self->StartThread(**reply);
+      if (reply.ok()) self->news_.Swap((*reply)->mutable_exchange());
+      if (self->is_detached() || !HasEnded(self->news_)) self->ServeInTurn();
     };
-    return link_->Send(request, on_reply).status();
+    TD_RETURN_IF_ERROR(link_->Send(request, on_reply).status());
+    return done_;
   }
 
  private:
+  bool is_detached() const { return execution_.reply != nullptr; }
+
   v1::Request NewExchange() const {
     v1::Request request;
-    request.mutable_exchange()->set_execution(execution_);
+    request.mutable_exchange()->set_execution(execution_.id);
     return request;
   }
 
   // This runs inside the library, so the thread is left to finish alone.
-  void StartThread(v1::Reply& first) {
-    const auto news = std::make_shared<v1::ExchangeReply>(std::move(*first.mutable_exchange()));
-    const absl::Status started =
-        ThreadGroup().Start([self = shared_from_this(), news] { self->Serve(std::move(*news)); });
-    if (!started.ok()) Fail(started);
+  void ServeInTurn() {
+    const auto start = [self = shared_from_this()](const absl::Status& /*of_the_earlier*/) {
+      const absl::Status started = ThreadGroup().Start([self] { self->Serve(); });
+      if (!started.ok()) self->Fail(started);
+    };
+    const std::shared_ptr<Pending> after = std::move(execution_.after);
+    after == nullptr ? start({}) : after->OnDone(start);
   }
 
-  void Serve(v1::ExchangeReply news) {
+  void Serve() {
     SetThreadQueue(queue_);
     timer_.emplace(*times_, done_);
-    while (!HasEnded(news)) {
+    while (!HasEnded(news_)) {
       v1::Request next = NewExchange();
-      absl::Status status = Handle(news, *next.mutable_exchange());
-      if (status.ok()) status = Ask(next, news);
+      absl::Status status = Handle(news_, *next.mutable_exchange());
+      if (status.ok()) status = Ask(next, news_);
       if (!status.ok()) return Fail(status);
     }
+    if (!is_detached()) return;
+    absl::Status status = execution_.done->Wait({});
+    v1::ExchangeRequest unused;
+    if (status.ok()) status = Handle(execution_.reply->execute().last_exchange(), unused);
+    Finish(status);
+  }
+
+  void Abort(const absl::Status& reason) {
+    link_->Abandon(execution_.id, reason);
+    Finish(reason);
+  }
+
+  // Of a detached execution. Any other ends with its reply.
+  void Finish(const absl::Status& outcome) {
+    if (is_detached() && !is_finished_.exchange(true)) done_->Complete(outcome);
   }
 
   absl::Status Ask(v1::Request& request, v1::ExchangeReply& news) {
@@ -103,6 +130,7 @@ class CallbackRunner : public std::enable_shared_from_this<CallbackRunner> {
     v1::Request request = NewExchange();
     *request.mutable_exchange()->mutable_error() = wire::ToProto(error);
     link_->Send(request, [](const absl::StatusOr<v1::Reply*>&) {}).IgnoreError();
+    Finish(error);
   }
 
   absl::Status Handle(const v1::ExchangeReply& news, v1::ExchangeRequest& next) {
@@ -162,8 +190,10 @@ class CallbackRunner : public std::enable_shared_from_this<CallbackRunner> {
   }
 
   const std::shared_ptr<SessionLink> link_;
-  const uint64_t execution_;
-  const std::shared_ptr<const Pending> done_;
+  SentExecution execution_;
+  const std::shared_ptr<Pending> done_;  // With the callbacks.
+  std::atomic<bool> is_finished_ = false;
+  v1::ExchangeReply news_;
   const std::vector<Channel> channels_;
   const ExecuteOptions options_;
   const uint32_t queue_ = ThreadQueue() + 1;
@@ -192,11 +222,13 @@ absl::Status CheckCallbacks(const Signature& signature, const ExecuteOptions& op
   return {};
 }
 
-absl::Status ServeCallbacks(std::shared_ptr<SessionLink> link, uint64_t execution,
-                            std::shared_ptr<const Pending> done, const Signature& signature,
-                            ExecuteOptions options, std::shared_ptr<CallbackTimes> times) {
-  return std::make_shared<CallbackRunner>(std::move(link), execution, std::move(done),
-                                          signature.channels, std::move(options), std::move(times))
+absl::StatusOr<std::shared_ptr<Pending>> ServeCallbacks(std::shared_ptr<SessionLink> link,
+                                                        SentExecution execution,
+                                                        const Signature& signature,
+                                                        ExecuteOptions options,
+                                                        std::shared_ptr<CallbackTimes> times) {
+  return std::make_shared<CallbackRunner>(std::move(link), std::move(execution), signature.channels,
+                                          std::move(options), std::move(times))
       ->Begin();
 }
 

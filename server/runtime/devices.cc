@@ -115,6 +115,7 @@ v1::Device Describe(const backends::Device& device) {
   proto.set_model(wire::ValidUtf8(info.model));
   proto.set_memory_limit_bytes(info.memory_limit_bytes);
   proto.set_memory_used_bytes(device.memory_used_bytes());
+  proto.set_memory_peak_bytes(device.memory_peak_bytes());
   proto.set_compute_units(info.compute_units);
   for (const ElementType type : info.element_types) {
     proto.add_element_types(static_cast<v1::ElementType>(type));

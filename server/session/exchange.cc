@@ -14,6 +14,9 @@ namespace {
 
 constexpr int64_t kPieceOverheadBytes = 128;  // So that empty pieces fill the outbox too.
 
+// Many executions may be queued, and each reply waits in memory until the client has it.
+constexpr int64_t kMostDetachedBytes = int64_t{64} << 10;
+
 void ReplyWith(Call& call, v1::ExchangeReply news) {
   call.Reply([kept = std::make_shared<v1::ExchangeReply>(std::move(news))](v1::Reply& reply) {
     reply.mutable_exchange()->Swap(kept.get());
@@ -49,8 +52,12 @@ absl::StatusOr<Progress> Exchange::Drive(backends::Execution& execution,
                                          Clock::time_point end_of_turn,
                                          const Signature& signature) {
   TD_ASSIGN_OR_RETURN(const Progress progress, Advance(execution, end_of_turn, signature));
-  // Only now, so that several sends and the recv that follows them cost one round trip.
   const MutexLock lock(mutex_);
+  if (progress == Progress::kDone && detaches_sends_ && outbox_bytes_ <= kMostDetachedBytes) {
+    is_detached_ = true;
+    return progress;
+  }
+  // Only now, so that several sends and the recv that follows them cost one round trip.
   Flush();
   return progress == Progress::kDone && open_ == nullptr ? Progress::kBlocked : progress;
 }
@@ -111,10 +118,15 @@ absl::StatusOr<bool> Exchange::Receive(backends::Execution& execution) {
 }
 
 void Exchange::Flush() {
-  if (open_ == nullptr || (outbox_.sent().empty() && !outbox_.has_wanted())) return;
+  if (open_ == nullptr || is_detached_ || (outbox_.sent().empty() && !outbox_.has_wanted())) return;
   asked_ = outbox_.has_wanted();
   outbox_bytes_ = 0;
   ReplyWith(*std::exchange(open_, nullptr), std::exchange(outbox_, {}));
+}
+
+v1::ExchangeReply Exchange::TakeRest() {
+  const MutexLock lock(mutex_);
+  return std::exchange(outbox_, {});
 }
 
 void Exchange::End() {

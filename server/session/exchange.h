@@ -18,16 +18,18 @@ namespace tensord::server {
 // execution's work calls the rest.
 class Exchange {
  public:
-  explicit Exchange(std::weak_ptr<WorkQueue> queue) : queue_(std::move(queue)) {}
+  Exchange(std::weak_ptr<WorkQueue> queue, bool detaches_sends)
+      : queue_(std::move(queue)), detaches_sends_(detaches_sends) {}
 
   // Takes the request's data, and answers `call` when there is something to tell.
   absl::Status Open(v1::ExchangeRequest& request, const CallPtr& call);
 
   // Advances the execution and serves its transfers. kDone means that all its work is issued and
-  // that the client has dealt with all that it sent.
+  // that the client has dealt with all that it sent, but for what TakeRest gives.
   absl::StatusOr<Progress> Drive(backends::Execution& execution, Clock::time_point end_of_turn,
                                  const Signature& signature);
   void End();
+  v1::ExchangeReply TakeRest();
 
  private:
   absl::StatusOr<Progress> Advance(backends::Execution& execution, Clock::time_point end_of_turn,
@@ -38,6 +40,7 @@ class Exchange {
   void Flush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::weak_ptr<WorkQueue> queue_;
+  const bool detaches_sends_;
   bool issued_ = false;
   int64_t moved_ = 0;  // Bytes of the current transfer.
 
@@ -47,6 +50,7 @@ class Exchange {
   int64_t outbox_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   bool asked_ ABSL_GUARDED_BY(mutex_) = false;  // The client's next request brings data.
   std::optional<std::string> received_ ABSL_GUARDED_BY(mutex_);
+  bool is_detached_ ABSL_GUARDED_BY(mutex_) = false;  // The outbox is left for TakeRest.
   bool ended_ ABSL_GUARDED_BY(mutex_) = false;
 };
 

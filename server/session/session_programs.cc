@@ -203,7 +203,8 @@ absl::Status Session::Execute(const v1::ExecuteRequest& request, const CallPtr& 
 
   backends::Device& device = *program.device;
   if (!signature.channels.empty()) {
-    spec.exchange = call->exchange = std::make_shared<Exchange>(QueueOf(device).weak_from_this());
+    spec.exchange = call->exchange =
+        std::make_shared<Exchange>(QueueOf(device).weak_from_this(), request.detach_sends());
   }
   spec.seed = request.has_seed() ? request.seed() : RandomSeed();
   spec.loaded = IfLoaded(program.executable);
@@ -326,9 +327,11 @@ std::function<void(const absl::Status&)> Session::ExecuteReplier(const v1::Execu
     return [room = std::move(room)](const absl::Status&) {};
   }
   auto describe = [self = shared_from_this(), chosen = request.results(), results = spec.results,
-                   profile = spec.profile, room = std::move(room)](v1::Reply& reply) {
+                   profile = spec.profile, exchange = spec.exchange,
+                   room = std::move(room)](v1::Reply& reply) {
     v1::ExecuteReply& executed = *reply.mutable_execute();
     if (profile != nullptr) *executed.mutable_profile() = wire::ToProto(*profile);
+    if (exchange != nullptr) *executed.mutable_last_exchange() = exchange->TakeRest();
     for (int i = 0; i < std::ssize(results); ++i) {
       TD_RETURN_IF_ERROR(
           self->Describe(chosen.empty() ? 0 : chosen[i], results[i], *executed.add_results()));

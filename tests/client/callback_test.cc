@@ -95,6 +95,47 @@ TEST_P(PlainCallbackTest, ArraysOfAnySizeTravelBothWays) {
   }
 }
 
+TEST_P(DeviceCallbackTest, DetachedSendsHoldUpNoResultsAndKeepTheirOrder) {
+  std::promise<void> release;
+  Ints seen;
+  ExecuteOptions held = Recording(seen);
+  held.on_send = [record = held.on_send, released = release.get_future().share()](int64_t channel,
+                                                                                  Literal x) {
+    released.wait();
+    return record(channel, std::move(x));
+  };
+  held.detach_sends = true;
+  const Execution first = Begin(client(), LoopBelow(3, kCountAloud), {}, held);
+  const Execution second = Begin(client(), LoopBelow(2, kCountAloud), {}, held);
+  EXPECT_EQ(IntOf(Must(second.results.at(0).Download())), 2);
+  EXPECT_FALSE(first.Done().done());
+  const Execution attached = Begin(client(), LoopBelow(2, kCountByHost), {}, Recording(seen));
+  release.set_value();
+  EXPECT_OK(attached.Done().Wait());
+  EXPECT_EQ(seen, (Ints{0, 1, 2, 0, 1, 0, 1}));
+
+  seen.clear();  // These are too many to travel with the reply.
+  EXPECT_OK(Begin(client(), LoopBelow(5000, kCountAloud), {}, held).Done().Wait());
+  EXPECT_EQ(seen, Upto(5000));
+}
+
+TEST_P(DeviceCallbackTest, ADetachedSendsErrorAndAWaitersDeadlineShowInDone) {
+  const ExecuteOptions failing = {
+      .on_send = [](int64_t, const Literal&) { return Status(StatusCode::kNotFound, "no paper"); },
+      .detach_sends = true};
+  EXPECT_THAT(Begin(client(), LoopBelow(1, kCountAloud), {}, failing).Done().Wait(),
+              StatusIs(StatusCode::kNotFound, testing::HasSubstr("no paper")));
+  std::promise<void> release;
+  const ExecuteOptions stuck = {
+      .on_send = [released = release.get_future().share()](
+                     int64_t, const Literal&) { return released.wait(), Status(); },
+      .detach_sends = true};
+  const Execution run = Begin(client(), LoopBelow(1, kCountAloud), {}, stuck);
+  EXPECT_EQ(run.Done().Wait(CallOptions::Timeout(milliseconds(50))).code(),
+            StatusCode::kDeadlineExceeded);
+  release.set_value();
+}
+
 TEST_P(DeviceCallbackTest, ValuesAreRowMajorWhateverTheLayouts) {
   const Literal question = Pattern({ElementType::kC64, {2, 3}}, 1);
   const Literal answer = Pattern({ElementType::kC64, {2, 3}}, 2);

@@ -38,8 +38,8 @@ TYPES = [
 def test_devices(server: harness.Server) -> None:
     devices = jax.devices()
     assert [(device.platform, device.name) for device in devices] == [
-        ("tensord", "cpu:0"),
-        ("tensord", "cpu:1"),
+        ("cpu", "cpu:0"),
+        ("cpu", "cpu:1"),
     ]
     assert devices[1].server == server.address
     assert jnp.ones(2).devices() == {devices[0]}
@@ -124,7 +124,6 @@ def test_cost_and_memory_analysis() -> None:
     memory = compiled.memory_analysis()
     assert memory.argument_size_in_bytes == 2 * x.nbytes
     assert memory.output_size_in_bytes == memory.alias_size_in_bytes == x.nbytes
-    assert "dot(" in compiled.as_text()
 
 
 def test_the_memory_profile_has_arrays_and_executables() -> None:

@@ -151,3 +151,53 @@ def test_a_script_prints_before_it_exits_without_naming_the_cpu() -> None:
         assert jax.config.jax_platforms == "tensord"
     """)
     assert output == "x is 5\n"
+
+
+def test_prints_of_many_calls_keep_their_order_and_precede_the_value(
+    capsys: pytest.CaptureFixture[str],
+) -> None:
+    @jax.jit
+    def step(x: Any) -> Any:
+        jax.debug.print("{}", x)
+        return x + 1
+
+    x = step(0)
+    for _ in range(2999):
+        x = step(x)
+    assert x + 1 == 3001
+    assert capsys.readouterr().out.split() == [str(i) for i in range(3000)]
+
+
+def test_an_exception_in_a_callback_without_results_fails_the_program() -> None:
+    def program(x: Any) -> Any:
+        jax.debug.print("before")
+        jax.debug.callback(fail, x)
+        return x + 1
+
+    with pytest.raises(jax.errors.JaxRuntimeError, match="no such record"):
+        float(jax.jit(program)(1.0) + 1)
+    jax.effects_barrier()
+
+
+def test_callbacks_without_results_do_not_wait_for_the_link(
+    server: harness.Server, tmp_path: Path
+) -> None:
+    script = """
+        import jax
+        def step(x):
+            jax.debug.print("{}", x)
+            return x + 1
+        def note(_, x):
+            jax.debug.callback(print, x)
+            return x + 1
+        x = jax.jit(lambda x: jax.lax.fori_loop(0, 500, note, x))(0)
+        step = jax.jit(step)
+        for _ in range(500):
+            x = step(x)
+    """
+    # A round trip for each would take over eight minutes.
+    with harness.slow_link(server.address, 500, tmp_path) as link:
+        output, _ = harness.finish_script(
+            harness.start_script(script, TENSORD_ADDRESS=link.address)
+        )
+    assert output.split() == [str(i) for i in range(1000)]

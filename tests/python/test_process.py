@@ -110,10 +110,10 @@ def test_the_cpu_is_still_there_after_a_failed_start_and_a_restart() -> None:
         except RuntimeError:
             del os.environ["TENSORD_DEVICE"]
         for _ in range(2):
-            print(jax.default_backend(), len(jax.devices("cpu")), jax.config.jax_platforms)
+            print(jax.devices()[0].name, len(jax.devices("cpu")), jax.config.jax_platforms)
             jax.extend.backend.clear_backends()
     """)
-    assert output == 2 * "tensord 1 tensord\n"
+    assert output == 2 * "cpu:0 1 tensord\n"
 
 
 def test_a_script_that_forgets_the_platform_says_once_that_it_runs_locally() -> None:
@@ -132,9 +132,9 @@ def test_a_script_can_be_given_one_device() -> None:
 
 def test_the_script_can_choose_the_platform() -> None:
     script = (
-        "import jax; jax.config.update('jax_platforms', 'tensord'); print(jax.default_backend())"
+        "import jax; jax.config.update('jax_platforms', 'tensord'); print(jax.devices()[0].name)"
     )
-    assert harness.run_script(script, JAX_PLATFORMS="") == "tensord\n"
+    assert harness.run_script(script, JAX_PLATFORMS="") == "cpu:0\n"
 
 
 def test_a_profile_names_the_server(server: harness.Server, tmp_path: Path) -> None:

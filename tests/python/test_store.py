@@ -39,7 +39,7 @@ TREES = {
 def assert_same_tree(actual: Any, expected: Any) -> None:
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
     for a, e in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        assert next(iter(a.devices())).platform == "tensord"
+        assert a.device in jax.devices("tensord")
         np.testing.assert_array_equal(a, e, strict=True)
 
 

@@ -72,6 +72,7 @@ struct DeviceInfo {
   int64_t memory_used_bytes = 0;
   int32_t compute_units = 0;
   std::vector<ElementType> element_types;
+  int64_t memory_peak_bytes = 0;  // The most that has been used at once since its daemon started.
 };
 
 // A GPU that a daemon's machine has, but that the daemon cannot use.
@@ -125,7 +126,7 @@ class Client {
   Result<Tensor> Upload(HostArray array, std::string_view device = {},
                         const CallOptions& call = {}) const;
 
-  // Takes HLO text, or StableHLO as text or portable artifact. Blocks until the program is loaded.
+  // Takes HLO, StableHLO or a file of jax.export. Blocks until the program is loaded.
   Result<Executable> Compile(std::string_view program, const CompileOptions& options = {},
                              std::string_view device = {}, const CallOptions& call = {}) const;
   // Compiles for a GPU that need not be present, such as "sm_90" or "gfx90a", and loads nothing.

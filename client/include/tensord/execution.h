@@ -33,6 +33,11 @@ struct ExecuteOptions {
   std::function<Status(int64_t channel, Literal value)> on_send;
   std::function<Result<Literal>(int64_t channel, const Shape& shape)> on_recv;
 
+  // Lets the results, and the work that is queued behind them, go on without waiting for the last
+  // calls of `on_send`, which saves a round trip for each execution. Done still waits for those,
+  // and their errors may then show only there.
+  bool detach_sends = false;
+
   // Decides what the program's `rng` ops draw. Without it, every execution draws new numbers.
   std::optional<uint64_t> seed;
 

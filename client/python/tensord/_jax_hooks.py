@@ -1,4 +1,4 @@
-"""Every use of JAX's private API. A hook that a new JAX breaks costs only its own feature."""
+"""Hooks into JAX's private API. One that a new JAX breaks costs only its own feature."""
 
 import functools
 import warnings
@@ -7,9 +7,10 @@ from typing import Any
 
 import jax
 
-from tensord import _effects, _jax_linalg, _native
+from tensord import _compile_hints, _effects, _jax_linalg, _jax_platform, _native
+from tensord._overlay import Overlay
 
-PLATFORM = "tensord"
+PLATFORM = _jax_platform.PLATFORM
 
 
 def install(before_restarting: Callable[[], None], before_connecting: Callable[[], None]) -> None:
@@ -93,16 +94,6 @@ def _lower_checks() -> None:
     _borrow_lowering("cpu", "check", cacheable=False)
 
 
-class _Overlay:
-    """Looks like `base`, but for the attributes that are given."""
-
-    def __init__(self, base: Any, **attributes: Any) -> None:
-        vars(self).update(attributes, _base=base)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._base, name)
-
-
 def _lower_callbacks_to_host_transfers() -> None:
     """JAX emits host sends and receives, which can cross a network, only for a TPU."""
     from jax._src import callback
@@ -112,7 +103,7 @@ def _lower_callbacks_to_host_transfers() -> None:
     @functools.wraps(emit)
     def emit_for_any_platform(ctx: Any, *args: Any, **kwargs: Any) -> Any:
         if tuple(ctx.module_context.platforms) == (PLATFORM,):
-            ctx = _Overlay(ctx, module_context=_Overlay(ctx.module_context, platforms=("tpu",)))
+            ctx = Overlay(ctx, module_context=Overlay(ctx.module_context, platforms=("tpu",)))
             kwargs.pop("partitioned", None)  # One device has the whole value.
         return emit(ctx, *args, **kwargs)
 
@@ -139,22 +130,58 @@ def _keep_x64_mode_in_callbacks() -> None:
     callback._emit_tpu_python_callback = emit_with_mode
 
 
-def _announce_compiles() -> None:
-    """JAX reads memory statistics as it starts a compile, and the plugin need not refresh those."""
+def _send_without_waiting() -> None:
+    """JAX makes a callback that returns nothing send a dummy back, which costs a round trip."""
+    from jax._src import callback
+
+    emit = callback._emit_tpu_python_callback
+
+    @functools.wraps(emit)
+    def emit_without_dummy(backend: Any, ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        if backend.platform == PLATFORM:
+            kwargs["returns_token"] = False
+            prints = getattr(ctx.primitive, "name", None) == "debug_print"
+            _compile_hints.note_callback(ctx.module_context.module, prints=prints)
+        return emit(backend, ctx, *args, **kwargs)
+
+    callback._emit_tpu_python_callback = emit_without_dummy
+
+
+def _give_compile_hints() -> None:
+    """While it has hints, the plugin also answers JAX's question for memory statistics at once."""
     from jax._src import compiler
 
     compile_and_load = compiler.backend_compile_and_load
-    set_compiling = _native.extension().set_compiling
+    set_hints = _native.extension().set_compile_hints
 
     @functools.wraps(compile_and_load)
-    def compile_announced(*args: Any, **kwargs: Any) -> Any:
+    def compile_with_hints(backend: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        hints = _compile_hints.of_module(module) if backend.platform == PLATFORM else None
         try:
-            set_compiling(True)
-            return compile_and_load(*args, **kwargs)
+            set_hints(hints)
+            return compile_and_load(backend, module, *args, **kwargs)
         finally:
-            set_compiling(False)
+            set_hints(None)
 
-    compiler.backend_compile_and_load = compile_announced
+    compiler.backend_compile_and_load = compile_with_hints
+
+
+def _show_optimized_programs() -> None:
+    from jax._src import stages
+
+    as_text = stages.Executable.as_text
+
+    @functools.wraps(as_text)
+    def as_optimized_text(self: Any) -> Any:
+        executable = self.xla_extension_executable()
+        if executable.client.platform != PLATFORM:
+            return as_text(self)
+        executable.size_of_generated_code_in_bytes()  # This tells the plugin which one is meant.
+        text = _native.Text()
+        _native.call(_native.extension().optimized_text, text)
+        return str(text)
+
+    stages.Executable.as_text = as_optimized_text  # type: ignore[method-assign]
 
 
 def _watch_errors() -> None:
@@ -195,12 +222,19 @@ def _replace_tokens() -> None:
 
 HOOKS: dict[str, Callable[[], None]] = {
     "a start without a warning": _skip_experimental_warning,
-    "compiles of one round trip": _announce_compiles,
+    "compiles of one round trip, and results in host memory": _give_compile_hints,
+    "the optimised program from as_text": _show_optimized_programs,
+    "the platform's familiar name": _jax_platform.give_familiar_names,
+    'jax.devices("gpu")': _jax_platform.offer_gpus,
+    "lax.platform_dependent": _jax_platform.choose_platform_branches,
+    "calls of what was exported for a CPU or a GPU": _jax_platform.call_other_platforms_exports,
+    "cuDNN's attention": _jax_platform.accept_cudnn_attention,
     "donation": _allow_donation,
     "KeyboardInterrupt from a compile or a transfer": _watch_errors,
     "Ctrl-C in effects_barrier, and errors that are raised only once": _replace_tokens,
     "callbacks": _lower_callbacks_to_host_transfers,
     "callbacks under jax.enable_x64": _keep_x64_mode_in_callbacks,
+    "callbacks that cost no round trip": _send_without_waiting,
     "jax.debug.callback": lambda: _borrow_lowering("tpu", "debug_callback", cacheable=False),
     "jax.debug.print": lambda: _borrow_lowering("tpu", "debug_print", cacheable=False),
     "checkify.check": _lower_checks,

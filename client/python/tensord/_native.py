@@ -74,6 +74,10 @@ class StoreCall(Structure):
     )
 
 
+class CompileHints(Structure):
+    _fields_ = (("parameter_memories", Text), ("result_memories", Text), ("only_prints", c_bool))
+
+
 class _ErrorMethods(Structure):
     _fields_ = (
         ("header", c_size_t * 3),
@@ -114,7 +118,8 @@ class Extension(Structure):
         ("await_effects", CFUNCTYPE(c_bool, ctypes.c_double)),
         ("stop_callbacks", CFUNCTYPE(None)),
         ("close_sessions", CFUNCTYPE(None)),
-        ("set_compiling", CFUNCTYPE(None, c_bool)),
+        ("set_compile_hints", CFUNCTYPE(None, POINTER(CompileHints))),
+        ("optimized_text", CFUNCTYPE(c_void_p, POINTER(Text))),
         ("use_interpreter_lock", CFUNCTYPE(None, InterpreterLock)),
     )
 
@@ -130,7 +135,7 @@ def extension() -> Extension:
     return link
 
 
-def call(operation: Any, arguments: StoreCall) -> None:
+def call(operation: Any, arguments: Structure) -> None:
     """Calls one of the extension's operations, and raises its error."""
     error = operation(byref(arguments))
     if error is None:

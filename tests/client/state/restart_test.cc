@@ -121,6 +121,34 @@ TEST_F(RestartTest, EachCallbackIsCalledOnce) {
   EXPECT_EQ(heard, expected);
 }
 
+TEST_F(RestartTest, EachDetachedSendArrivesOnceAndInOrder) {
+  Start();
+  const Client client = Connect();
+  const Executable tell = Must(client.Compile(R"(ENTRY e {
+    x = s32[1] parameter(0)  t = token[] after-all()  one = s32[1] constant({1})
+    send = (s32[1], u32[], token[]) send(x, t), channel_id=1, is_host_transfer=true
+    sent = token[] send-done(send), channel_id=1, is_host_transfer=true
+    ROOT y = add(x, one) })"));
+  std::vector<int32_t> heard;
+  const auto record = [&](int64_t, const Literal& x) {
+    return heard.push_back(ValuesOf<int32_t>(x).at(0)), Status();
+  };
+  Tensor count = UploadInts(client, {0});
+  RunThroughRestarts([&](int32_t) {
+    Event last;
+    for (int i = 0; i < 200; ++i) {
+      const Execution run =
+          Must(tell.Start(std::vector<Argument>{count}, {.on_send = record, .detach_sends = true}));
+      count = run.results.at(0);
+      last = run.Done();
+    }
+    EXPECT_OK(last.Wait());
+  });
+  std::vector<int32_t> expected(IntsOf(count).at(0));
+  std::iota(expected.begin(), expected.end(), 0);
+  EXPECT_EQ(heard, expected);
+}
+
 TEST_F(RestartTest, ACallbackThatNobodyWillAnswerDoesNotHoldItUp) {
   address_ = "127.0.0.1:0";
   Start({"--save-time", "1h"});
