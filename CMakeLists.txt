@@ -4,6 +4,7 @@ project(tensord VERSION 0.1.0 LANGUAGES C CXX
 
 option(TENSORD_BUILD_DAEMON "Build the daemon, which needs LLVM and oneDNN" ${PROJECT_IS_TOP_LEVEL})
 option(TENSORD_BUILD_CLI "Build tensorctl" ${PROJECT_IS_TOP_LEVEL})
+option(TENSORD_BUILD_TORCH "Build the device for the PyTorch that Python_EXECUTABLE has" OFF)
 option(TENSORD_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)

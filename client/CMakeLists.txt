@@ -12,4 +12,8 @@ if(PROJECT_IS_TOP_LEVEL)
   td_add_folder(pjrt)
 endif()
 
+if(TENSORD_BUILD_TORCH)
+  td_add_folder(torch)
+endif()
+
 include(SharedLibrary)  # Last, when every part of td_client is known.

@@ -22,7 +22,7 @@ if(missing)
   execute_process(COMMAND ${PROJECT_SOURCE_DIR}/cmake/list-packages plugin
                   OUTPUT_VARIABLE packages OUTPUT_STRIP_TRAILING_WHITESPACE)
   string(REPLACE "\n" " " packages "${packages}")
-  message(FATAL_ERROR "tensord's JAX plugin is C++, and needs system packages that are missing: "
+  message(FATAL_ERROR "tensord's client is C++, and needs system packages that are missing: "
                       "${missing}. On Debian or Ubuntu:\n"
                       "  sudo apt-get install ${packages}\n"
                       "Then run pip again. Neither LLVM nor a GPU toolkit is needed.")

@@ -64,3 +64,16 @@ function(td_compile_together name count)
     set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${count})
   endif()
 endfunction()
+
+# td_link_privately(NAME VERSION_SCRIPT): for a module that joins a framework's process. That may
+# load a gRPC of its own, which clashes with a second shared one. Archives that come first satisfy
+# every reference, so the linker drops the shared libraries after them.
+function(td_link_privately name script)
+  target_link_options(${name} PRIVATE LINKER:--as-needed LINKER:--gc-sections
+                      LINKER:--version-script=${script})
+  find_library(TENSORD_GRPC_ARCHIVE libgrpc++.a HINTS ${grpcpp_LIBRARY_DIRS})
+  if(TENSORD_GRPC_ARCHIVE)
+    target_link_libraries(${name} PRIVATE td_client -l:libgrpc++.a -l:libgrpc.a -l:libgpr.a
+                          -l:libupb.a -l:libaddress_sorting.a ${grpcpp_STATIC_LDFLAGS})
+  endif()
+endfunction()

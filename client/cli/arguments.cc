@@ -59,13 +59,31 @@ absl::StatusOr<Literal> RandomArgument(const Shape& parameter, uint64_t seed) {
   return values;
 }
 
+// FILE:* stands for each of the file's arrays in the order of their keys, unless that is a key.
+absl::StatusOr<std::vector<std::string>> ExpandWildcards(const std::vector<std::string>& inputs,
+                                                         FileOpener& opener) {
+  std::vector<std::string> expanded;
+  for (const std::string& name : inputs) {
+    TD_ASSIGN_OR_RETURN(const FileArrays arrays, opener.Open(name));
+    std::vector<std::string> keys = arrays.file.keys();
+    if (arrays.keys != std::vector<std::string>{"*"} || std::ranges::count(keys, "*") > 0) {
+      expanded.push_back(name);
+      continue;
+    }
+    std::ranges::sort(keys);
+    for (const std::string& key : keys) expanded.push_back(name.substr(0, name.size() - 1) + key);
+  }
+  return expanded;
+}
+
 }  // namespace
 
 absl::StatusOr<Arguments> Arguments::Open(const ArgumentOptions& options) {
   Arguments arguments;
   arguments.options_ = options;
   FileOpener opener;
-  for (const std::string& name : options.inputs) {
+  TD_ASSIGN_OR_RETURN(arguments.options_.inputs, ExpandWildcards(options.inputs, opener));
+  for (const std::string& name : arguments.options_.inputs) {
     TD_ASSIGN_OR_RETURN(FileArrays arrays, opener.Open(name));
     if (arrays.keys.size() != 1) {
       return absl::InvalidArgumentError(absl::StrCat(

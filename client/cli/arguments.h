@@ -12,7 +12,7 @@
 namespace tensord::cli {
 
 struct ArgumentOptions {
-  std::vector<std::string> inputs;  // FILE or FILE:KEY, one for each parameter leaf.
+  std::vector<std::string> inputs;  // FILE or FILE:KEY for each parameter leaf, or FILE:*.
   bool cast = false;
   bool random = false;  // For the leaves beyond `inputs`.
 };

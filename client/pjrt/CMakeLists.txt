@@ -9,15 +9,8 @@ target_link_libraries(tensord_pjrt PRIVATE td_pjrt)
 if(APPLE)
   target_link_options(tensord_pjrt PRIVATE LINKER:-exported_symbol,_GetPjrtApi)
 else()
-  target_link_options(tensord_pjrt PRIVATE LINKER:--as-needed LINKER:--gc-sections LINKER:-z,defs
-                      LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-  # Some builds of jaxlib load a gRPC of their own, which clashes with a second shared one. Archives
-  # that come first satisfy every reference, so the linker drops the shared libraries after them.
-  find_library(TENSORD_GRPC_ARCHIVE libgrpc++.a HINTS ${grpcpp_LIBRARY_DIRS})
-  if(TENSORD_GRPC_ARCHIVE)
-    target_link_libraries(tensord_pjrt PRIVATE td_client -l:libgrpc++.a -l:libgrpc.a -l:libgpr.a
-                          -l:libupb.a -l:libaddress_sorting.a ${grpcpp_STATIC_LDFLAGS})
-  endif()
+  target_link_options(tensord_pjrt PRIVATE LINKER:-z,defs)
+  td_link_privately(tensord_pjrt ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endif()
 
 install(TARGETS tensord_pjrt LIBRARY DESTINATION tensord COMPONENT python EXCLUDE_FROM_ALL)

@@ -75,6 +75,7 @@ const std::vector<std::pair<std::string, std::vector<std::string>>> kParts = {
     {"client/remote/", {"client/bulk/", "client/discovery/"}},
     {"client/graph/", {"client/remote/", "hlo/"}},
     {"client/", {"client/graph/"}},
+    {"client/torch/", {"client/"}},
 };
 
 std::string PartOf(const std::string& path) {

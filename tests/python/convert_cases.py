@@ -1,4 +1,4 @@
-"""Writes the conformance cases in another format, for the suite's `run --cases OUT --format stablehlo`.
+"""Writes the conformance cases in another format, for `run --cases OUT --format stablehlo`.
 
 The files keep the ending .mlirbc, which the suite looks for. tensord goes by the content.
 """

@@ -97,7 +97,7 @@ def test_attention_that_asks_for_cudnn(options: dict[str, Any]) -> None:
         return (attended**2).sum()
 
     found = [jax.jit(jax.grad(loss), static_argnums=1)(q, each) for each in ("cudnn", "xla")]
-    np.testing.assert_allclose(*found, atol=1e-5)
+    np.testing.assert_allclose(found[0], found[1], atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["pinned_host", "unpinned_host"])

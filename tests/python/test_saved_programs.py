@@ -26,7 +26,7 @@ def tensorctl_run(folder: Path, program: bytes | str, *args: Any) -> list[Any]:
     for index, arg in enumerate(args):
         np.save(folder / f"{index}.npy", arg)
         command += ["--input", folder / f"{index}.npy"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise RuntimeError(done.stderr)
     return [np.load(result) for result in sorted((folder / "out").iterdir())]

@@ -181,7 +181,7 @@ def _show_optimized_programs() -> None:
         _native.call(_native.extension().optimized_text, text)
         return str(text)
 
-    stages.Executable.as_text = as_optimized_text  # type: ignore[method-assign]
+    stages.Executable.as_text = as_optimized_text
 
 
 def _watch_errors() -> None:

@@ -70,7 +70,7 @@ class _Backends(dict[str, Any]):
 
 
 def offer_gpus() -> None:
-    """`jax.devices("gpu")` and `jax.devices("cuda")` give the daemon's, if there is no local one."""
+    """`jax.devices("gpu")` and `jax.devices("cuda")` give the daemon's, if none is local."""
     from jax._src import xla_bridge
 
     canonicalize, clear = xla_bridge.canonicalize_platform, xla_bridge._clear_backends
@@ -78,7 +78,7 @@ def offer_gpus() -> None:
     @functools.wraps(canonicalize)
     def canonicalize_with_ours(platform: str) -> str:
         try:
-            return canonicalize(platform)
+            return str(canonicalize(platform))
         except RuntimeError:
             if xla_bridge.backends().get(platform) is None:
                 raise

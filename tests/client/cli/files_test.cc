@@ -45,6 +45,16 @@ TEST_F(TensorctlTest, AParameterGivesVoidBytesTheirType) {
             "0: f8e4m3fn[2,3]\n[[1. 2. 3.]\n [4. 5. 6.]]\n\n1: s64[]\n7\n\n2: pred[0,2]\n[]\n");
 }
 
+TEST_F(TensorctlTest, AStarStandsForAllOfAFilesArraysInTheOrderOfTheirKeys) {
+  folder_.Write("last.hlo", R"(ENTRY e {
+    n = s64[] parameter(0)
+    none = pred[0,2] parameter(1)
+    x = f32[2,3] parameter(2)
+    ROOT same = s64[] copy(n) })");
+  EXPECT_EQ(Tensorctl({"run", "last.hlo", "--cast", "--input", Sample("stored.npz:*")}).out,
+            "0: s64[]\n7\n");
+}
+
 TEST_F(TensorctlTest, IntegersThatMayBeAFloatsBitsGetAWarning) {
   folder_.Write("half.hlo", "ENTRY e { ROOT x = bf16[] parameter(0) }");
   folder_.Write("bits.npy", Npy<uint16_t>({}, {0x3F80}));

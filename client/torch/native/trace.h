@@ -1,0 +1,112 @@
+// The ops that have been recorded for one device, and have not been sent yet.
+#pragma once
+
+#include <c10/util/SmallVector.h>
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "client/torch/native/churn.h"
+#include "client/torch/native/cutter.h"
+#include "client/torch/native/fragment.h"
+#include "client/torch/native/program_text.h"
+#include "client/torch/native/value.h"
+#include "tensord/executable.h"
+
+namespace tensord::pytorch {
+
+using Values = c10::SmallVector<ValuePtr, 6>;
+
+// One step's numbers of each kind, in order.
+struct StepNumbers {
+  c10::SmallVector<double, 4> reals;
+  c10::SmallVector<int64_t, 4> integers;
+  std::span<const int64_t> positions;
+};
+
+// They run as one program, whose results are the values that something still holds. Thread-safe.
+class Trace {
+ public:
+  static Trace& Of(int device);
+  // How many programs this process has compiled.
+  static int64_t compile_count();
+
+  explicit Trace(int device) : device_(device) {}
+
+  // Call it before an op's operands are read. It may send what has been recorded.
+  void BeginOp(const Fragment& fragment, std::span<const at::Tensor> operands);
+  // The operands must be pending or have buffers. The results become pending. It too may send.
+  void Append(const Fragment& fragment, const Values& operands, const StepNumbers& numbers,
+              const Values& results);
+  // Queues what has been recorded, and waits only for a compile and for room in the queue.
+  void Flush();
+  // Of a value that is pending or has one.
+  Tensor BufferOf(const Value& value);
+  bool IsPending(const Value& value);
+  // Gives the value its buffer from the dense, row-major `data`, which must not change.
+  void Upload(Value& value, const at::Tensor& data);
+
+  // Waits for `event`, and then throws if a step so far has found a fault in its operands.
+  void AwaitAndCheck(const Event& event);
+  // Whether nothing has been recorded since that.
+  bool HasJustWaited();
+  // Is done when the device has got through all that has been recorded.
+  Event Marker();
+
+  // Between these nothing is sent. The second gives a program that takes the inputs and then the
+  // values that it appends to them, and gives the outputs.
+  void BeginExport();
+  std::string EndExport(std::vector<ValuePtr>& inputs, const std::vector<ValuePtr>& outputs);
+
+ private:
+  struct Program {
+    Executable executable;
+    std::vector<int64_t> positions;  // As it was compiled.
+    std::vector<bool> varying_positions;
+    uint64_t last_use = 0;
+    bool has_run = false;
+  };
+  // What one execution takes and gives.
+  struct Ends {
+    std::vector<ValuePtr> results;
+    std::vector<int32_t> result_slots;
+    std::vector<int64_t> donated;
+  };
+
+  // Waits for the results. If they fail, what they replaced is put back.
+  void Watch(const Ends& ends);
+
+  // These run under the lock.
+  Program& Send(const Ends& ends);
+  int32_t SlotOf(const ValuePtr& value);
+  Ends FindEnds() const;
+  Program& ProgramFor(const Ends& ends);
+  std::vector<Tensor> Run(const Program& program, const Ends& ends);
+  void Reset();
+
+  const int device_;
+  std::mutex mutex_;
+  uint64_t serial_ = 1;
+  uint64_t first_new_cell_ = 0;
+  Recording recording_;
+  int32_t slot_count_ = 0;
+  std::vector<ValuePtr> leaves_;
+  std::vector<std::weak_ptr<Value>> pending_;
+  bool finds_faults_ = false;
+  int64_t uploaded_bytes_ = 0;
+  bool is_exporting_ = false;
+  bool has_just_waited_ = false;
+  Cutter cutter_;
+  Churn churn_;
+
+  std::optional<Tensor> fault_;  // The s32[] of ProgramText, if it has not been looked at since.
+  std::unordered_map<std::string, Program> programs_;
+  std::optional<Executable> marker_program_;
+};
+
+}  // namespace tensord::pytorch
