@@ -19,7 +19,7 @@ from typing import Any
 
 from tests.python import harness
 
-ROUNDS, STEPS, WARM_UP_STEPS = 5, 10, 4
+ROUNDS, STEPS, WARM_UP_STEPS = 5, 30, 4
 NEW_TOKENS = 200
 ROUND_TRIP_MS, STEPS_PER_READ = 20, 100
 
@@ -111,10 +111,13 @@ def measure(case: str, device: str, is_small: bool, steps: int) -> dict[str, flo
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
     name, _, way = case.partition("+")
-    step = MODELS[name](device, torch.compile if way else lambda model: model, is_small)
+    step = MODELS[name](
+        device, torch.compile if way == "compile" else lambda model: model, is_small
+    )
+    steps = 1 if way == "reads" else steps
     steps, warm_up = (1, 1) if name == "generate" else (steps, WARM_UP_STEPS)
     first = sum(_seconds_per_step(step, 1) for _ in range(warm_up))
-    _seconds_per_step(step, steps)
+    _seconds_per_step(step, steps)  # Steps that are not read have programs of their own.
     return {"start": first, "step": median(_seconds_per_step(step, steps) for _ in range(ROUNDS))}
 
 
@@ -148,7 +151,7 @@ def _over_slow_link(is_small: bool) -> None:
 
 
 def main() -> None:
-    cases = [*MODELS, "resnet+compile", "llama+compile", "slow_link"]
+    cases = [*MODELS, "resnet+reads", "resnet+compile", "llama+compile", "slow_link"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=cases, help=", ".join(cases))
     parser.add_argument("--local", default="cuda", help="the device of PyTorch's to compare with")

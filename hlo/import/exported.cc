@@ -137,7 +137,7 @@ class ExportedFile {
       sizes[axis] = given[index][axis];
     }
     if (type >= kFirstKeyType) sizes.push_back(type == kFirstKeyType ? 2 : 4);
-    const Shape shape(kTypes[type], std::move(sizes));
+    Shape shape(kTypes[type], std::move(sizes));
     TD_RETURN_IF_ERROR(shape.Validate());
     return shape;
   }

@@ -17,6 +17,7 @@ FAKE_GPU = harness.ROOT / "build/tests/backends/fake_hip/libamdhip64.so.7"
 
 def test_a_cpu_daemon_is_a_cpu_and_has_no_gpu() -> None:
     assert jax.devices()[0].platform == jax.default_backend() == "cpu"
+    assert jax.devices(jax.default_backend()) == jax.devices() != jax.devices("cpu")
     assert jax.devices() == jax.devices("tensord") != jax.devices("cpu")
     with pytest.raises(RuntimeError, match="gpu"):
         jax.devices("gpu")

@@ -118,11 +118,11 @@ def _spread(samples: Any, count: int) -> list[Any]:
     return [samples[i * (len(samples) - 1) // max(steps - 1, 1)] for i in range(steps)]
 
 
-def check_op(entry: Any, count: int, wanted: Any = torch.float32) -> None:
-    has_it = entry.supports_dtype(wanted, "cpu")
+def _check_op(entry: Any, count: int) -> None:
+    has_f32 = entry.supports_dtype(torch.float32, "cpu")
     dtype = (
-        wanted
-        if has_it
+        torch.float32
+        if has_f32
         else min(entry.supported_dtypes("cpu"), key=lambda t: (-t.itemsize, str(t)))
     )
     has_gradient = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
@@ -210,7 +210,7 @@ def entries(kind: str) -> Iterator[tuple[str, Any, Callable[[Any, int], None]]]:
         from torch.testing._internal.common_methods_invocations import op_db
 
         yield from (
-            (each.full_name, each, check_op) for each in op_db if each.supported_dtypes("cpu")
+            (each.full_name, each, _check_op) for each in op_db if each.supported_dtypes("cpu")
         )
     elif kind == "modules":
         from torch.testing._internal.common_modules import module_db
@@ -219,7 +219,7 @@ def entries(kind: str) -> Iterator[tuple[str, Any, Callable[[Any, int], None]]]:
     else:
         from torch.testing._internal.common_optimizers import optim_db
 
-        yield from ((each.name, each, check_optimizer) for each in optim_db)
+        yield from ((each.name, each, _check_optimizer) for each in optim_db)
 
 
 def outcome(entry: Any, check: Callable[[Any, int], None], count: int) -> tuple[str, str]:

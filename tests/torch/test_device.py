@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 from typing import Any
 
 import pytest
@@ -83,6 +84,13 @@ def test_saving_keeps_devices_and_shared_storage() -> None:
     assert load(map_location="tensord")[2].sum().item() == 2
 
 
+def test_pickles_and_the_older_format() -> None:
+    x, file = torch.arange(3.0, device="tensord"), io.BytesIO()
+    torch.save(x, file, _use_new_zipfile_serialization=False)
+    for loaded in (pickle.loads(pickle.dumps(x)), torch.load(io.BytesIO(file.getvalue()))):
+        assert (loaded.device, loaded.tolist()) == (x.device, [0, 1, 2])
+
+
 def test_forked_workers_feed_pinned_batches() -> None:
     total = torch.zeros((), device="tensord") + 0
     data = TensorDataset(torch.arange(64.0))
@@ -120,15 +128,17 @@ def test_a_second_device() -> None:
     x = torch.arange(3.0, device="tensord:1", requires_grad=True)
     (x.to("tensord:0") ** 2).sum().backward()
     assert (x.grad.device.index, x.grad.tolist()) == (1, [0, 2, 4])
+    with pytest.raises(IndexError):
+        x[torch.tensor([3], device=x.device)].to("tensord:0").cpu()
     with pytest.raises(RuntimeError, match="no device tensord:2; the daemon has 2"):
         torch.ones(1, device="tensord:2")
 
 
 def test_out_of_memory_leaves_the_weights_as_they_were() -> None:
-    weights = torch.ones(1 << 16, device="tensord")
-    assert weights.sum().item() == 1 << 16
+    weights = torch.ones(1 << 19, device="tensord")
+    assert weights.sum().item() == 1 << 19
     with pytest.raises(torch.OutOfMemoryError, match="tensord"):
         huge = weights[:, None] * weights
         weights.add_(huge[0])
         torch.accelerator.synchronize()
-    assert weights.sum().item() == 1 << 16
+    assert weights.sum().item() == 1 << 19

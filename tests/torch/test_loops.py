@@ -112,6 +112,20 @@ def test_a_loop_that_reads_nothing_is_cut() -> None:
     assert x.tolist() == [20_000] * 4
 
 
+def test_a_large_pass_that_ends_in_a_read_is_sent_in_pieces_that_repeat() -> None:
+    weights = [torch.full([1 << 20], i / 1024, device="tensord") for i in range(200)]
+    torch.accelerator.synchronize()
+    counts = []
+    for _ in range(5):
+        x = torch.zeros(1 << 20, device="tensord")
+        for weight in weights:
+            x = -(weight - x)
+        assert x[0].item() == -sum(range(200)) / 1024
+        counts.append(compile_count())
+    assert counts[1] - counts[0] >= 2
+    assert counts[2] == counts[4]
+
+
 def test_counters_and_flags_cost_no_compiles() -> None:
     before, tokens = compile_count(), torch.zeros(1, dtype=torch.int64, device="tensord")
     for _ in range(30):

@@ -100,6 +100,10 @@ def test_mistakes_are_refused_at_the_op() -> None:
         x + x.t()
     with pytest.raises(RuntimeError, match="cast"):
         x.int().mul_(0.5)
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.tensor(0.0).add_(x.sum())
+    with pytest.raises(RuntimeError, match="overflow"):
+        x.half().masked_fill(x > 0, -1e9)
     with pytest.raises(torch.linalg.LinAlgError, match="singular"):
         torch.linalg.inv(x[:, :2])
 
@@ -135,6 +139,16 @@ def test_random_numbers_have_their_distributions(draw: Any, mean: float, deviati
     assert first.mean() == pytest.approx(mean, abs=0.02 * deviation)
     assert first.std() == pytest.approx(deviation, rel=0.02)
     assert abs(torch.corrcoef(torch.stack([first, second]))[0, 1]) < 0.02
+
+
+def test_an_op_on_the_client_draws_from_the_devices_generator() -> None:
+    rates, draws = torch.full([20], 50.0, device="tensord"), []
+    with pytest.warns(tensord_torch.ClientFallbackWarning, match="poisson"):
+        for _ in range(2):
+            torch.tensord.manual_seed(0)
+            draws.append([torch.poisson(rates).tolist() for _ in range(2)])
+    assert draws[0] == draws[1]
+    assert draws[0][0] != draws[0][1]
 
 
 def test_attention_drops_the_same_weights_in_both_directions() -> None:

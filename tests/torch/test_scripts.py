@@ -61,6 +61,34 @@ def test_a_script_that_says_cuda(tmp_path: Path) -> None:
     assert output == "['--flag'] torch.bfloat16 torch.float16 tensord:0 tensord:0 tensord:0\n"
 
 
+def test_cuda_means_the_device_in_every_corner_of_a_script(tmp_path: Path) -> None:
+    script = """
+        import pickle, torch
+        from concurrent.futures import ThreadPoolExecutor
+        from torch.utils.checkpoint import checkpoint
+
+        x = torch.zeros(2, device="cuda", requires_grad=True)
+        checkpoint(lambda a: a.sin() * torch.ones(2, device="cuda"), x, use_reentrant=False).sum().backward()
+        assert x.grad.tolist() == [1, 1]
+        assert ThreadPoolExecutor().submit(lambda: torch.ones(1).to("cuda")).result().device == x.device
+
+        class Product(torch.autograd.Function):
+            @staticmethod
+            @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
+            def forward(ctx, a):
+                return a @ a
+
+        with torch.autocast("cuda"):
+            assert torch.is_autocast_enabled() and torch.is_autocast_enabled("cuda")
+            assert Product.apply(x.half()).dtype == torch.float32
+        assert torch.compile(lambda a: a.to(torch.half) + 1, fullgraph=True)(x).tolist() == [1, 1]
+        assert pickle.loads(pickle.dumps(torch.Generator().manual_seed(7))).initial_seed() == 7
+        print(torch.cuda.memory.max_memory_allocated() > 0, torch.cuda.get_device_properties(0).major)
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    assert harness.run_script(["-m", "tensord_torch", str(tmp_path / "script.py")]) == "True 8\n"
+
+
 def test_the_debug_switch_names_the_line_of_each_compile_and_wait() -> None:
     script = "import torch\nx = torch.ones(3, device='tensord').sin()\nx.cpu()"
     _, errors = harness.finish_script(harness.start_script(script, TENSORD_TORCH_DEBUG="1"))

@@ -86,6 +86,12 @@ def test_a_view_of_another_type_sees_the_same_bytes() -> None:
     assert torch.equal(ours.view(torch.int16).cpu(), theirs.view(torch.int16))
 
 
+def test_a_wider_view_leaves_the_rest_of_its_storage() -> None:
+    x = torch.arange(10, dtype=torch.uint8).to("tensord")
+    x[:8].view(torch.int32).add_(1)
+    assert x.tolist() == [1, 1, 2, 3, 5, 5, 6, 7, 8, 9]
+
+
 def test_a_cpu_tensor_may_change_once_it_is_sent() -> None:
     source = torch.ones(1 << 20)
     sent = source.to("tensord", non_blocking=True)

@@ -28,6 +28,10 @@ def _is_asked_by_jax() -> bool:
     return caller.f_globals.get("__name__", "").partition(".")[0] in ("jax", "jaxlib", PLATFORM)
 
 
+class _DaemonsCpu(str):
+    """The name "cpu", which as a back end means the daemon and not this process."""
+
+
 def _rename(owner: Any, device_of: Callable[[Any], Any]) -> None:
     true_name = vars(owner)["platform"].__get__
 
@@ -35,15 +39,23 @@ def _rename(owner: Any, device_of: Callable[[Any], Any]) -> None:
         name: str = true_name(self)
         if name != PLATFORM or _is_asked_by_jax():
             return name
-        return "gpu" if _kind(device_of(self)) in _GPU_KINDS else "cpu"
+        return "gpu" if _kind(device_of(self)) in _GPU_KINDS else _DaemonsCpu("cpu")
 
     owner.platform = property(platform)
 
 
 def give_familiar_names() -> None:
     """`device.platform` and `jax.default_backend()` become "cpu" or "gpu"."""
+    from jax._src import xla_bridge
     from jax._src.lib import xla_client
 
+    get_backend = xla_bridge.get_backend
+
+    def get_named_backend(platform: Any = None) -> Any:
+        return get_backend(PLATFORM if isinstance(platform, _DaemonsCpu) else platform)
+
+    vars(get_named_backend)["cache_clear"] = get_backend.cache_clear
+    xla_bridge.get_backend = get_named_backend
     _rename(xla_client.Device, lambda device: device)
     _rename(xla_client.Client, lambda client: client.devices()[0])
 

@@ -90,8 +90,10 @@ at::Tensor WithBitsOf(const at::Tensor& like, at::Tensor data) {
 at::Tensor MovedBetweenDevices(const at::Tensor& source, int device) {
   const ValuePtr value = Read(source);
   auto copy = std::make_shared<Value>(Form::RowMajor(source.scalar_type(), source.sizes()));
-  copy->buffer =
-      Take(Trace::Of(source.device().index()).BufferOf(*value).CopyTo(DeviceAt(device).name));
+  Trace& trace = Trace::Of(source.device().index());
+  const Tensor buffer = trace.BufferOf(*value);
+  trace.CheckBefore(buffer.Ready());
+  copy->buffer = Take(buffer.CopyTo(DeviceAt(device).name));
   return WithBitsOf(source, TensorOf(std::move(copy), device));
 }
 

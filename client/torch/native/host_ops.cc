@@ -91,8 +91,8 @@ bool TryOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   }
   // Of these ops, only a first argument is ever written.
   if (op.schema().is_mutable()) {
-    if (!IsRemote(arguments[0].toTensor())) return false;
     const at::Tensor target = arguments[0].toTensor();
+    if (!IsRemote(target) || target.storage().nbytes() % target.itemsize() != 0) return false;
     const at::Tensor block = CopyOfStorage(target);
     const at::Tensor view = SameViewOf(block, target);
     on_cpu[0] = view;

@@ -160,6 +160,15 @@ void MoveIndicesToDevice(std::span<c10::IValue> arguments) {
   arguments[1] = std::move(moved);
 }
 
+// Throws if the number is too large for a narrow type.
+void CheckFits(const at::Scalar& number, at::ScalarType type) {
+  if (type == at::kHalf) number.toHalf();
+  if (type == at::kByte) number.toByte();
+  if (type == at::kChar) number.toChar();
+  if (type == at::kShort) number.toShort();
+  if (type == at::kInt) number.toInt();
+}
+
 // As one tuple, which cannot hold an undefined tensor.
 c10::IValue ForPython(std::span<const c10::IValue> arguments) {
   Stack values(arguments.begin(), arguments.end());
@@ -175,6 +184,9 @@ class PlannedKernel final : public c10::OperatorKernel {
       : options_(std::move(options)),
         name_(c10::toString(op.operator_name())),
         argument_count_(op.schema().arguments().size()),
+        is_in_place_(op.operator_name().name.ends_with('_') &&
+                     !op.operator_name().name.ends_with("__")),
+        is_fill_(name_.ends_with("fill_.Scalar") || name_.ends_with("fill.Scalar")),
         takes_indices_(argument_count_ > 1 &&
                        op.schema().arguments()[1].type()->str() == "Tensor?[]") {}
 
@@ -195,6 +207,13 @@ class PlannedKernel final : public c10::OperatorKernel {
  private:
   void Run(const c10::OperatorHandle& op, Stack& stack) {
     const std::span<c10::IValue> arguments = std::span(stack).last(argument_count_);
+    if (is_in_place_) {
+      TORCH_CHECK(
+          IsRemote(arguments[0].toTensor()), name_,
+          ": Expected all tensors to be on the same device, but the one that is written is on ",
+          arguments[0].toTensor().device());
+    }
+    if (is_fill_) CheckFits(arguments.back().toScalar(), arguments[0].toTensor().scalar_type());
     if (takes_indices_) MoveIndicesToDevice(arguments);
     if (options_.runs_on_host && TryOnHost(op, stack)) return;
     thread_local Key key;
@@ -258,6 +277,8 @@ class PlannedKernel final : public c10::OperatorKernel {
   const OpOptions options_;
   const std::string name_;
   const size_t argument_count_;
+  const bool is_in_place_;
+  const bool is_fill_;
   const bool takes_indices_;
   PlanCache<OpPlan> plans_;
 };

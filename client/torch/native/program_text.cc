@@ -77,7 +77,7 @@ class ProgramWriter {
   template <typename T>
   std::string Number(const char* type, const char* vector, size_t index,
                      std::optional<T> constant) {
-    const std::string first = Begin();
+    std::string first = Begin();
     if (constant) {
       entry_ << type << "[] constant(" << *constant << ")\n";
       return first;

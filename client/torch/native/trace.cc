@@ -59,8 +59,9 @@ void Trace::BeginOp(const Fragment& fragment, std::span<const at::Tensor> operan
     for (const at::Tensor& operand : operands) {
       if (const uint64_t id = CellOf(operand).id; id < first_new_cell_) older.push_back(id);
     }
-    return !is_exporting_ && (cutter_.CutsBefore(fragment.id + 1, {older.data(), older.size()}) ||
-                              uploaded_bytes_ > kMostUploadedBytes);
+    const bool has_come_round = cutter_.CutsBefore(fragment.id + 1, {older.data(), older.size()});
+    if (has_come_round) overlap_.NoteRound();
+    return !is_exporting_ && (has_come_round || uploaded_bytes_ > kMostUploadedBytes);
   };
   if (!cuts()) return;
   Flush();
@@ -78,7 +79,9 @@ int32_t Trace::SlotOf(const ValuePtr& value) {
 void Trace::Append(const Fragment& fragment, const Values& operands, const StepNumbers& numbers,
                    const Values& results) {
   std::unique_lock lock(mutex_);
-  if (!is_exporting_ && churn_.CutsBefore(fragment.id)) {
+  const bool ends_piece =
+      overlap_.CutsBefore(results.empty() ? 0 : results[0]->form->shape.byte_size());
+  if ((churn_.CutsBefore(fragment.id) || ends_piece) && !is_exporting_) {
     lock.unlock();
     Flush();
     lock.lock();
@@ -271,6 +274,7 @@ void Trace::AwaitAndCheck(const Event& event) {
   const uint64_t serial = serial_;
   has_just_waited_ = recording_.words.empty();
   churn_.EndPass();
+  overlap_.EndPass();
   lock.unlock();
   Report("waited for the device");
   if (!fault) return Await(event);
@@ -294,6 +298,13 @@ void Trace::AwaitAndCheck(const Event& event) {
   C10_THROW_ERROR(IndexError, c10::str(fragment.name, ": ", fragment.fault,
                                        ". The op was recorded since the last read, and what has "
                                        "been computed from its result is wrong"));
+}
+
+void Trace::CheckBefore(const Event& event) {
+  std::unique_lock lock(mutex_);
+  if (!fault_) return;
+  lock.unlock();
+  AwaitAndCheck(event);
 }
 
 bool Trace::HasJustWaited() {

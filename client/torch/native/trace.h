@@ -14,6 +14,7 @@
 #include "client/torch/native/churn.h"
 #include "client/torch/native/cutter.h"
 #include "client/torch/native/fragment.h"
+#include "client/torch/native/overlap.h"
 #include "client/torch/native/program_text.h"
 #include "client/torch/native/value.h"
 #include "tensord/executable.h"
@@ -53,7 +54,9 @@ class Trace {
 
   // Waits for `event`, and then throws if a step so far has found a fault in its operands.
   void AwaitAndCheck(const Event& event);
-  // Whether nothing has been recorded since that.
+  // The same, but it does not wait if no step can have found one.
+  void CheckBefore(const Event& event);
+  // Whether nothing has been recorded since a wait.
   bool HasJustWaited();
   // Is done when the device has got through all that has been recorded.
   Event Marker();
@@ -103,6 +106,7 @@ class Trace {
   bool has_just_waited_ = false;
   Cutter cutter_;
   Churn churn_;
+  Overlap overlap_;
 
   std::optional<Tensor> fault_;  // The s32[] of ProgramText, if it has not been looked at since.
   std::unordered_map<std::string, Program> programs_;

@@ -1,7 +1,9 @@
 """Makes what a script says about `cuda` mean tensord."""
 
+import copyreg
 import functools
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +12,6 @@ from torch.overrides import TorchFunctionMode
 
 from tensord_torch import _device
 from tensord_torch._library import DEVICE
-
-# Of a recent GPU, for scripts that choose bf16 or TF32 by it.
-_CAPABILITY = 8, 0
 
 
 def _renamed(value: Any) -> Any:
@@ -38,9 +37,25 @@ class _RenameDevices(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         if kwargs and "device" in kwargs:
             kwargs = {**kwargs, "device": _renamed(kwargs["device"])}
-        if function is torch.device or function is torch._C._nn._parse_to:
+        if function in (torch.device, torch._C._nn._parse_to, torch.Tensor.to):
             args = tuple(map(_renamed, args))
         return function(*args, **(kwargs or {}))
+
+
+def _with_mode(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For code that runs without the script's mode: a new thread, or the backward pass."""
+
+    @functools.wraps(function)
+    def in_mode(*args: Any, **kwargs: Any) -> Any:
+        with _RenameDevices():
+            return function(*args, **kwargs)
+
+    return in_mode
+
+
+def _asking_device(function: Callable[[str], Any]) -> Callable[..., Any]:
+    """For questions about autocast, which are about `cuda` by default."""
+    return lambda device_type="cuda": function(_renamed(device_type))
 
 
 def _move(
@@ -61,31 +76,40 @@ def _rename_generators() -> None:
         def __instancecheck__(cls, instance: Any) -> bool:
             return isinstance(instance, real)
 
-    torch.Generator = StandIn("Generator", (), {})
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(real, name)
+
+    def reduce(generator: Any) -> Any:
+        _, *rest = generator.__reduce__()
+        return torch.Generator, *rest
+
+    torch.Generator = StandIn("Generator", (), {"__module__": "torch"})
+    copyreg.pickle(real, reduce)
 
 
 def install() -> None:
     for name, value in vars(_device).items():
-        if (
-            callable(value)
-            and getattr(value, "__module__", "") == _device.__name__
-            and hasattr(torch.cuda, name)
-        ):
-            setattr(torch.cuda, name, value)
+        for module in (torch.cuda, torch.cuda.memory):
+            if getattr(value, "__module__", "") == _device.__name__ and hasattr(module, name):
+                setattr(module, name, value)
     # Scripts that count several would go on to NCCL or DataParallel, which are for real GPUs.
     torch.cuda.device_count = lambda: 1
     data_parallel: Any = sys.modules["torch.nn.parallel.data_parallel"]
     data_parallel._get_available_device_type = lambda: None
-    torch.cuda.get_device_capability = lambda _=None: _CAPABILITY
     torch.cuda.is_current_stream_capturing = lambda: False
     torch.Tensor.cuda = _move
-    torch.Tensor.to = _renaming(torch.Tensor.to)
-    for owner, name in (
-        (torch.autocast, "__init__"),
-        (torch.amp.GradScaler, "__init__"),
-        (torch.serialization, "default_restore_location"),
-        (torch, "set_default_device"),
+    for owner, name, wrap in (
+        (torch.autocast, "__init__", _renaming),
+        (torch.amp, "custom_fwd", _renaming),
+        (torch.amp, "custom_bwd", _renaming),
+        (torch.amp.GradScaler, "__init__", _renaming),
+        (torch.serialization, "default_restore_location", _renaming),
+        (torch, "set_default_device", _renaming),
+        (torch, "is_autocast_enabled", _asking_device),
+        (torch, "get_autocast_dtype", _asking_device),
+        (torch.autograd, "_engine_run_backward", _with_mode),
+        (threading.Thread, "_bootstrap_inner", _with_mode),
     ):
-        setattr(owner, name, _renaming(getattr(owner, name)))
+        setattr(owner, name, wrap(getattr(owner, name)))
     _rename_generators()
     _RenameDevices().__enter__()

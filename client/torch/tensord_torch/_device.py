@@ -1,7 +1,6 @@
 """The module `torch.tensord`, which has what `torch.cuda` has for a GPU."""
 
 import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,14 +41,18 @@ def set_device(device: Any) -> None:
     torch.accelerator.set_device_index(_index(device))
 
 
-@contextlib.contextmanager
-def device(device: Any) -> Iterator[None]:
-    earlier = current_device()
-    set_device(device)
-    try:
-        yield
-    finally:
-        set_device(earlier)
+class device:
+    """Makes a device the current one within a `with`."""
+
+    def __init__(self, device: Any) -> None:
+        self.idx = _index(device)
+
+    def __enter__(self) -> None:
+        self._earlier = current_device()
+        set_device(self.idx)
+
+    def __exit__(self, *_: Any) -> None:
+        set_device(self._earlier)
 
 
 def synchronize(device: Any = None) -> None:
@@ -65,6 +68,9 @@ class DeviceProperties:
     server: str
     total_memory: int
     multi_processor_count: int
+    # Of a recent GPU whatever the device is, for scripts that choose bf16 or TF32 by them.
+    major: int = 8
+    minor: int = 0
 
 
 def get_device_properties(device: Any = None) -> DeviceProperties:
@@ -74,6 +80,10 @@ def get_device_properties(device: Any = None) -> DeviceProperties:
 
 def get_device_name(device: Any = None) -> str:
     return get_device_properties(device).name
+
+
+def get_device_capability(device: Any = None) -> tuple[int, int]:
+    return DeviceProperties.major, DeviceProperties.minor
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
@@ -141,6 +151,13 @@ memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
 
 def reset_peak_memory_stats(device: Any = None) -> None:
     torch.accelerator.reset_peak_memory_stats(_index(device))
+
+
+reset_max_memory_allocated = reset_peak_memory_stats
+
+
+def memory_summary(device: Any = None, *_: Any, **__: Any) -> str:
+    return f"{memory_allocated(device)} bytes in tensors, at most {max_memory_allocated(device)}"
 
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:

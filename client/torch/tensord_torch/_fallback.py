@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from tensord_torch import _schemas
-from tensord_torch._library import DEVICE, KEY
+from tensord_torch._library import DEVICE, KEY, native
 from tensord_torch._planning import RULES
 
 Function = Callable[..., Any]
@@ -66,6 +66,11 @@ def _to_client(value: Any) -> Any:
 def run_on_client(op: _schemas.Op, values: Sequence[Any]) -> Any:
     first = next(each for each in tree_leaves(list(values)) if _is_remote(each))
     device = first if isinstance(first, torch.device) else first.device
+    default = native.default_generator(device.index or 0)
+    pairs = zip(op._schema.arguments, values, strict=True)
+    values = [
+        default if each.name == "generator" and value is None else value for each, value in pairs
+    ]
     moved = [tree_map(_to_client, value) for value in values]
     results = _schemas.call(op, moved)
     originals = {}

@@ -7,7 +7,16 @@ from pathlib import Path
 
 import torch
 
-from tensord_torch import _compile, _device, _fallback, _library, _planning, _views, rules
+from tensord_torch import (
+    _compile,
+    _device,
+    _fallback,
+    _library,
+    _pickling,
+    _planning,
+    _views,
+    rules,
+)
 
 # These are for the calls that the rules decline, too, so they come after.
 from tensord_torch import _composites, _optimizers, _solvers  # isort: skip
@@ -41,4 +50,5 @@ torch.utils.rename_privateuse1_backend(_library.DEVICE)
 torch._register_device_module(_library.DEVICE, _device)
 torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
 _compile.install()
+_pickling.install()
 atexit.register(_library.native.close)

@@ -222,8 +222,8 @@ absl::StatusOr<Shape> ShapeFromProto(const xla::Shape& proto, const ProgramLimit
         absl::StrCat("XLA's element type number ", proto.type(), " is not supported"));
   }
   const Dims order = ToDims(proto.layout().minor_to_major());
-  const Shape shape(type, ToDims(proto.dims()),
-                    order.empty() ? Layout::RowMajor(proto.dims_size()) : Layout{order});
+  Shape shape(type, ToDims(proto.dims()),
+              order.empty() ? Layout::RowMajor(proto.dims_size()) : Layout{order});
   TD_RETURN_IF_ERROR(shape.Validate());
   return shape;
 }

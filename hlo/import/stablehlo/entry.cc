@@ -81,7 +81,7 @@ absl::StatusOr<Shape> WithGivenSizes(const Shape& pattern, const std::vector<Dim
              "argument %d, %s, has symbolic sizes: give the arguments' sizes when you compile, as "
              "CompileOptions::argument_sizes or with tensorctl's --argument-sizes",
              index, stated);
-  const Shape shape(pattern.element_type(), given[index]);
+  Shape shape(pattern.element_type(), given[index]);
   TD_REQUIRE(Fits(shape, pattern), "argument %d: expected %s, got the sizes %s", index, stated,
              Excerpt(given[index]));
   TD_RETURN_IF_ERROR(shape.Validate());
