@@ -25,6 +25,10 @@ def is_available() -> bool:
     return True
 
 
+def _lazy_init() -> None:
+    """Without this function, PyTorch 2.11 takes the device to be unused, and never synchronises."""
+
+
 def is_initialized() -> bool:
     return bool(native.is_connected())
 
