@@ -84,7 +84,15 @@ def _with_gradients(outputs: Any, inputs: Any) -> list[Any]:
     return [*results, *torch.autograd.grad(ends, starts, slopes, allow_unused=True)]
 
 
+def _comparable(value: Any) -> Any:
+    is_float8 = (
+        isinstance(value, torch.Tensor) and value.is_floating_point() and value.itemsize == 1
+    )
+    return value.cpu().bfloat16() if is_float8 else value
+
+
 def _compare(found: Sequence[Any], expected: Sequence[Any], *, checks_values: bool = True) -> None:
+    found, expected = ([_comparable(each) for each in results] for results in (found, expected))
     if len(found) != len(expected):
         raise WrongResultError(f"{len(found)} results in place of {len(expected)}")
     for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
@@ -187,7 +195,8 @@ def _check_optimizer(entry: Any, count: int) -> None:
 
             def closure() -> Any:
                 optimizer.zero_grad()
-                loss = (torch.cat(weights, 1) - 1).square().sum()
+                sign = -1 if options.get("maximize") else 1
+                loss = sign * (torch.cat(weights, 1) - 1).square().sum()
                 loss.backward()
                 for each in weights if entry.only_supports_sparse_grads else ():
                     each.grad = each.grad.to_sparse()

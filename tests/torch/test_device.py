@@ -87,7 +87,10 @@ def test_saving_keeps_devices_and_shared_storage() -> None:
 def test_pickles_and_the_older_format() -> None:
     x, file = torch.arange(3.0, device="tensord"), io.BytesIO()
     torch.save(x, file, _use_new_zipfile_serialization=False)
-    for loaded in (pickle.loads(pickle.dumps(x)), torch.load(io.BytesIO(file.getvalue()))):
+    for loaded in (
+        pickle.loads(pickle.dumps(x)),
+        torch.load(io.BytesIO(file.getvalue()), weights_only=False),
+    ):
         assert (loaded.device, loaded.tolist()) == (x.device, [0, 1, 2])
 
 
@@ -122,6 +125,7 @@ def test_memory_statistics_follow_tensors() -> None:
     assert torch.tensord.max_memory_allocated() == before + (4 << 20)
 
 
+@pytest.mark.filterwarnings("ignore:The AccumulateGrad node")  # From PyTorch 2.11.
 def test_a_second_device() -> None:
     if torch.tensord.device_count() < 2:
         pytest.skip("the daemon has one device")

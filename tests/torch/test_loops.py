@@ -9,9 +9,8 @@ import torch
 from torch import nn
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from tests.python import harness
-
 from tensord_torch import compile_count
+from tests.python import harness
 
 
 def _small_llama(layers: int = 2) -> Any:

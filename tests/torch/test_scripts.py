@@ -33,6 +33,12 @@ def test_cpu_work_needs_no_daemon_and_the_first_tensor_names_the_address() -> No
     assert address in message
 
 
+def test_importing_the_package_adds_the_device_in_either_order() -> None:
+    for modules in ("torch, tensord_torch", "tensord_torch, torch"):
+        script = f"import {modules}; print(torch.device('tensord:1'))"
+        assert harness.run_script(script, TENSORD_ADDRESS="") == "tensord:1\n"
+
+
 def test_a_script_that_says_cuda(tmp_path: Path) -> None:
     script = """
         import io, sys, torch
@@ -68,9 +74,11 @@ def test_cuda_means_the_device_in_every_corner_of_a_script(tmp_path: Path) -> No
         from torch.utils.checkpoint import checkpoint
 
         x = torch.zeros(2, device="cuda", requires_grad=True)
-        checkpoint(lambda a: a.sin() * torch.ones(2, device="cuda"), x, use_reentrant=False).sum().backward()
+        layer = lambda a: a.sin() * torch.ones(2, device="cuda")
+        checkpoint(layer, x, use_reentrant=False).sum().backward()
         assert x.grad.tolist() == [1, 1]
-        assert ThreadPoolExecutor().submit(lambda: torch.ones(1).to("cuda")).result().device == x.device
+        moved = ThreadPoolExecutor().submit(lambda: torch.ones(1).to("cuda")).result()
+        assert moved.device == x.device
 
         class Product(torch.autograd.Function):
             @staticmethod
@@ -83,10 +91,11 @@ def test_cuda_means_the_device_in_every_corner_of_a_script(tmp_path: Path) -> No
             assert Product.apply(x.half()).dtype == torch.float32
         assert torch.compile(lambda a: a.to(torch.half) + 1, fullgraph=True)(x).tolist() == [1, 1]
         assert pickle.loads(pickle.dumps(torch.Generator().manual_seed(7))).initial_seed() == 7
-        print(torch.cuda.memory.max_memory_allocated() > 0, torch.cuda.get_device_properties(0).major)
+        assert torch.cuda.memory.max_memory_allocated() > 0
+        print(torch.cuda.get_device_properties(0).major)
     """
     (tmp_path / "script.py").write_text(textwrap.dedent(script))
-    assert harness.run_script(["-m", "tensord_torch", str(tmp_path / "script.py")]) == "True 8\n"
+    assert harness.run_script(["-m", "tensord_torch", str(tmp_path / "script.py")]) == "8\n"
 
 
 def test_the_debug_switch_names_the_line_of_each_compile_and_wait() -> None:

@@ -155,6 +155,17 @@ def _histogram(x: Tensor, bins: int, low: Any, high: Any) -> Any:
     return counts.index_add(0, positions.clamp(max=bins - 1), is_inside.long()).to(x.dtype)
 
 
+@composite("multilabel_margin_loss_forward")
+def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> Any:
+    """PyTorch's decomposition would give one sample's loss an axis."""
+    if x.dim() > 1:
+        return NotImplemented
+    loss, is_target = aten.multilabel_margin_loss_forward(
+        x.view(1, -1), target.view(1, -1), reduction
+    )
+    return loss.view(()), is_target.view(target.shape)
+
+
 @composite("bucketize.Tensor")
 def _bucketize(x: Tensor, boundaries: Tensor, is_narrow: bool, right: bool) -> Tensor:
     return torch.searchsorted(boundaries, x, out_int32=is_narrow, right=right)

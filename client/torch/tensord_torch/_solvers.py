@@ -100,7 +100,8 @@ def _lu(a: Tensor, pivots: bool) -> Any:
     return torch.lu_unpack(*linalg.lu_factor_ex(a)[:2]) if pivots else NotImplemented
 
 
-composite("cholesky")(lambda a, upper: linalg.cholesky(a, upper=upper))
+if hasattr(aten, "cholesky"):  # Newer releases of PyTorch have only linalg.cholesky.
+    composite("cholesky")(lambda a, upper: linalg.cholesky(a, upper=upper))
 composite("_linalg_eigvals")(lambda a: linalg.eig(a)[0])
 
 
