@@ -89,7 +89,7 @@ def _rename_generators() -> None:
 
 def install() -> None:
     for name, value in vars(_device).items():
-        for module in (torch.cuda, torch.cuda.memory):
+        for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
             if getattr(value, "__module__", "") == _device.__name__ and hasattr(module, name):
                 setattr(module, name, value)
     # Scripts that count several would go on to NCCL or DataParallel, which are for real GPUs.

@@ -1,6 +1,7 @@
 """Makes tensord a device of this process's PyTorch. Importing this module does it, once."""
 
 import atexit
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -49,6 +50,8 @@ _every_op.fallback(_fallback.run, _library.KEY)
 torch.utils.rename_privateuse1_backend(_library.DEVICE)
 torch._register_device_module(_library.DEVICE, _device)
 torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+# The kernels that transformers would fetch are for local devices, and it refuses any other.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
 _compile.install()
 _pickling.install()
 atexit.register(_library.native.close)
