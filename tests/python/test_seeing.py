@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import time
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,11 @@ def test_the_peak_of_memory_stays() -> None:
     device = jax.devices()[1]
     size = device.memory_stats()["peak_bytes_in_use"] + (1 << 20)
     jnp.zeros(size, np.int8, device=device).block_until_ready().delete()
-    statistics = device.memory_stats()
+    deadline = time.monotonic() + 10  # The daemon frees it a moment later.
+    while (statistics := device.memory_stats())[
+        "bytes_in_use"
+    ] >= size and time.monotonic() < deadline:
+        time.sleep(0.01)
     assert statistics["bytes_in_use"] < size <= statistics["peak_bytes_in_use"]
 
 
